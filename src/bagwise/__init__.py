@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from bagwise.data.bags import Bags
     from bagwise.data.encoder import UnfamiliarDataWarning
     from bagwise.data.labeled import labeled_bags
+    from bagwise.data.repairs import DataRepairWarning
     from bagwise.data.source import BagSource
     from bagwise.distribution.classifier import BagClassifier
     from bagwise.distribution.embedding import MeanEmbedding
@@ -29,6 +30,7 @@ _HOMES = {
     "BagSource": "data.source",
     "Bags": "data.bags",
     "Counts": "multiobs.observations",
+    "DataRepairWarning": "data.repairs",
     "DistributionRidge": "distribution.ridge",
     "MeanEmbedding": "distribution.embedding",
     "MeanVarianceRegressor": "multiobs.mean_variance",

@@ -1,5 +1,6 @@
-"""Validation splits that never let a group straddle training and testing."""
+"""Splits that never let a group straddle training and testing: the parts of a `Validation`."""
 
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -7,7 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from bagwise.data.arrays import Ints
+from bagwise.data.arrays import Floats, Ints
 
 Folds: TypeAlias = list[tuple[Ints, Ints]]
 
@@ -36,7 +37,7 @@ def make_folds(
     with a test item are dropped, whatever made the split.
     """
     if cv is not None and not isinstance(cv, Integral):
-        return _from_splitter(cv, n, groups, strata)
+        return _purged(splits_of(cv, n, groups, strata), groups)
     n_folds = n_folds if cv is None else int(cv)
     if n_folds < 2:
         raise ValueError(f"cv must be at least 2 folds, not {n_folds}.")
@@ -55,13 +56,28 @@ def make_folds(
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in range(n_folds)]
 
 
+def forward_folds(times: Floats, n_folds: int = 5) -> Folds:
+    """The later two thirds in consecutive periods, each with all earlier items to train on."""
+    ordered = np.sort(times)
+    starts = ordered[(np.linspace(1 / 3, 1, n_folds, endpoint=False) * len(times)).astype(int)]
+    later = ordered[ordered > ordered[0]]
+    edges = np.append(np.unique(starts.clip(min=later[0])), np.inf) if len(later) else np.zeros(0)
+    return [
+        (np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < stop)))
+        for start, stop in pairwise(edges)
+    ]
+
+
 def restrict_folds(folds: Folds, kept: Ints, n: int) -> Folds:
-    """The same folds for the items `kept` out of n, renumbered; folds left empty are dropped."""
-    position = np.full(n, -1)
-    position[kept] = np.arange(len(kept))
-    moved = [(position[train], position[test]) for train, test in folds]
-    moved = [(train[train >= 0], test[test >= 0]) for train, test in moved]
-    return [(train, test) for train, test in moved if len(train) and len(test)]
+    """The same folds for the items `kept` out of n, which may repeat; folds left empty are dropped."""
+
+    def moved(side: Ints) -> Ints:
+        chosen = np.zeros(n, bool)
+        chosen[side] = True
+        return np.flatnonzero(chosen[kept])
+
+    pairs = ((moved(train), moved(test)) for train, test in folds)
+    return [(train, test) for train, test in pairs if len(train) and len(test)]
 
 
 def merge_groups(first: Ints | None, second: Ints | None) -> Ints | None:
@@ -74,25 +90,29 @@ def merge_groups(first: Ints | None, second: Ints | None) -> Ints | None:
     return np.unique(connected_components(links, directed=False)[1][first], return_inverse=True)[1]
 
 
-def _from_splitter(cv: Any, n: int, groups: Ints | None, strata: Ints | None) -> Folds:
-    splits = cv
-    if hasattr(cv, "split") and not isinstance(cv, str):
-        # scikit-learn's splitters warn when handed groups that they do not use.
-        wants = not hasattr(cv, "get_metadata_routing") or cv.get_metadata_routing().consumes(
-            "split", ["groups"]
-        )
-        splits = cv.split(np.zeros((n, 1)), strata, groups if wants else None)
-    folds = []
+def splits_of(cv: Any, n: int, groups: Ints | None, strata: Ints | None) -> Folds:
+    """The splits of a splitter, a list or a generator, as positions. No item is on both sides."""
     try:
-        for train, test in splits:
-            train, test = np.arange(n)[train], np.arange(n)[test]
-            overlap = np.isin(train, test) if groups is None else np.isin(groups[train], groups[test])
-            if len(test) and not overlap.all():
-                folds.append((train[~overlap], test))
+        splits = cv
+        if hasattr(cv, "split") and not isinstance(cv, str):
+            # scikit-learn's splitters warn when handed groups that they do not use.
+            routing = getattr(cv, "get_metadata_routing", None)
+            wants = routing is None or routing().consumes("split", ["groups"])
+            splits = cv.split(np.zeros((n, 1)), strata, groups if wants else None)
+        folds = [(np.arange(n)[train], np.arange(n)[test]) for train, test in splits]
     except (TypeError, IndexError, ValueError) as error:
         raise ValueError(f"cv={cv!r:.80} cannot split these {n} items: {error}") from error
     if not folds:
+        raise ValueError("cv gave no splits. A generator serves one fit only: pass a list, or the splitter.")
+    return _purged(folds, np.arange(n))
+
+
+def _purged(folds: Folds, groups: Ints | None) -> Folds:
+    if groups is None:
+        return folds
+    kept = [(train[~np.isin(groups[train], groups[test])], test) for train, test in folds]
+    if not (usable := [(train, test) for train, test in kept if len(train) and len(test)]):
         raise ValueError(
             "Every split of cv has the same groups on both sides. Use a splitter that holds out whole groups."
         )
-    return folds
+    return usable

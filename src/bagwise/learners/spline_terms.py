@@ -308,7 +308,7 @@ class Basis:
 
     @property
     def to_knots(self) -> csr_array:
-        return csr_array(block_diag(self._maps))
+        return block_diag([csr_array(basis) for basis in self._maps], format="csr")
 
     def design(self, n_jobs: int | None) -> csr_array:
         """Each row's shares of the intercept and of every knot."""

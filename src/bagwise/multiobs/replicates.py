@@ -5,39 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bagwise.data.arrays import Bools, Floats, Ints
-from bagwise.multiobs.copies import accidental_copies
+from bagwise.data.copies import accidental_copies
+from bagwise.data.equality import row_hashes, tie_codes  # noqa: F401
 from bagwise.multiobs.label_sets import LabelSets
-from bagwise.runtime.compiled import compiled
-
-_MIX = np.uint64(0x9E3779B97F4A7C15)
-_ROWS_PER_BLOCK = 4096
-
-
-@compiled
-def _mix_rows(bits: Ints, hashes: Ints) -> None:
-    for row in range(len(bits)):
-        mixed = np.uint64(0)
-        for cell in bits[row]:
-            mixed ^= cell
-            for _ in range(2):
-                mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIX
-        hashes[row] = mixed
-
-
-def row_hashes(values: Floats) -> Ints:
-    """A 64-bit hash of each row, gaps included. Model files hold these, so the formula must not change."""
-    hashes = np.zeros(len(values), np.uint64)
-    for start in range(0, len(values), _ROWS_PER_BLOCK):
-        # Adding zero turns -0.0 into 0.0.
-        block = values[start : start + _ROWS_PER_BLOCK].astype(np.float64, order="C") + 0.0
-        block[np.isnan(block)] = np.nan
-        _mix_rows(block.view(np.uint64), hashes[start : start + _ROWS_PER_BLOCK])
-    return hashes
-
-
-def tie_codes(values: Floats) -> Ints:
-    """Codes from 0 that rows share where they are equal."""
-    return np.unique(row_hashes(values), return_inverse=True)[1]
 
 
 @dataclass(frozen=True, eq=False)

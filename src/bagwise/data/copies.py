@@ -1,8 +1,13 @@
-"""Telling rows that were copied by accident from labels that truly repeat."""
+"""Telling items that were copied by accident from labels that truly repeat."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.data.arrays import Array, Bools, Floats, Ints
+from bagwise.data.equality import equal_rows, first_of, in_order
+from bagwise.data.labels import item_name
+from bagwise.data.repairs import some_of, warn_of_repair
 
 # Repeats count as copies where they are this many times as common as chance explains.
 _EXCESS = 5
@@ -72,3 +77,51 @@ def accidental_copies(labels: Floats, sites: Ints, pairs: Ints) -> Bools:
         np.cumsum(given) - given, given
     )
     return rank >= allowed[pairs]
+
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """Items with equal features share a code of `ties`. Each has an original: itself, unless it is a copy."""
+
+    ties: Ints
+    originals: Ints
+
+    @property
+    def dropped(self) -> Bools:
+        return self.originals != np.arange(len(self.originals))
+
+    def warn(self, ids: Array | None = None, positions: Ints | None = None) -> None:
+        """Say that copies are left out. Items are bags with these `ids`, or rows at these `positions`."""
+        if len(copies := np.flatnonzero(self.dropped)):
+            at, noun = (
+                np.arange(len(self.ties)) if positions is None else positions,
+                "row" if ids is None else "bag",
+            )
+            pairs = [
+                f"{item_name(at[i], ids)} repeats {item_name(at[self.originals[i]], ids)}" for i in copies[:3]
+            ]
+            warn_of_repair(
+                f"Left out {len(copies):,} of {len(at):,} {noun}s as copies, equal in features and label more "
+                f"often than chance explains: {some_of(pairs, len(copies))}."
+                + " If they are true repeats, declare them as replicates."
+                * (ids is None)
+            )
+
+
+def find_copies(X: Array, labels: Floats) -> Copies:
+    """Among rows X, or items with codes X that they share where their features are equal.
+
+    Equality is up to rounding. An item is a copy if its label is equal too, and chance cannot explain that.
+    """
+    labels, originals = labels.reshape(len(labels), -1), np.arange(len(labels))
+    if X.ndim == 1:
+        ties = in_order(X.astype(np.int64))
+        pairs = equal_rows(labels, within=ties) if ties.max() + 1 < len(ties) else ties
+    else:
+        # Among crowded rows, only the label shows which one a rounded row came from.
+        pairs = equal_rows(np.column_stack([X, labels]))
+        ties = equal_rows(X[first_of(pairs)])[pairs]
+    if pairs.max() + 1 == len(pairs):
+        return Copies(ties, originals)
+    dropped = accidental_copies(labels, ties, pairs)
+    return Copies(ties, np.where(dropped, first_of(pairs)[pairs], originals))

@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from bagwise.data.outliers import find_outliers
+
+
+@pytest.mark.parametrize(
+    ("n", "slips"),
+    [(12, [-999]), (30, [250]), (100, [-999, 4e4]), (1000, [1e3, 1e6, -200]), (200, [-999] * 30)],
+)
+def test_slips_are_found(n, slips):
+    y = np.r_[np.random.default_rng(0).normal(2, 1, n), slips]
+    assert np.flatnonzero(find_outliers(y)).tolist() == list(range(n, len(y)))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, n: rng.lognormal(0, 2, n),
+        lambda rng, n: rng.pareto(1.1, n),
+        lambda rng, n: rng.standard_t(2, n),
+        lambda rng, n: (rng.random(n) < 0.1) * rng.lognormal(5, 2, n),
+        lambda rng, n: rng.poisson(0.05, n) * 1.0,
+    ],
+)
+@pytest.mark.parametrize("n", [10, 40, 1000])
+def test_heavy_tails_are_left_alone(draw, n):
+    rng = np.random.default_rng(0)
+    assert np.mean([find_outliers(draw(rng, n)).any() for _ in range(300)]) <= 0.02
+
+
+def test_a_rare_population_and_labels_that_replicates_confirm_stay():
+    y = np.random.default_rng(0).normal(size=90)
+    assert not find_outliers(np.r_[y, 1000 + y[:5]]).any()
+    assert not find_outliers(np.r_[y, 1000 + y[:3]], np.arange(93) // 3).any()

@@ -10,7 +10,7 @@ import numpy as np
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.gathering import gather_bags, gather_rows, gather_weights
 from bagwise.data.keys import as_keys
-from bagwise.data.labels import check_length, check_order, item_name
+from bagwise.data.labels import Lineage, check_length, check_order, item_name
 from bagwise.data.sampling import PointHash, representatives
 from bagwise.data.segments import merge_runs, offsets_of, ranges, split_evenly
 from bagwise.data.table import Table, as_table
@@ -121,7 +121,7 @@ class Bags:
         self.points, self.columns, self.named = table.values, table.columns, table.named
         self.offsets = offsets_of(sizes)
         self.ids = np.arange(len(sizes)) if ids is None else ids
-        self.id_names = id_names
+        self.id_names, self.lineage = id_names, Lineage(self.ids)
         self.sampled = weights is None if sampled == "auto" else bool(sampled)
         self.groups: Array | None = None
         self.covariates: Table | None = None
@@ -152,7 +152,7 @@ class Bags:
         """Set the groups or the covariates, each with an entry per bag."""
         for what, values in {"groups": groups, "covariates": covariates}.items():
             if values is not None and self.id_names is not None:
-                check_order(values, self.ids, self.id_names, what)
+                check_order(values, self.ids, self.id_names, what, self.lineage)
         if groups is not None:
             self.groups = as_keys(groups)
             check_length(self.groups, len(self), "groups", self.ids)
@@ -221,7 +221,9 @@ class Bags:
     def take(self, positions: Ints) -> Self:
         """The bags at these positions."""
         sizes = self.sizes[positions]
-        return self._subset(positions, ranges(self.offsets[positions], sizes), sizes)
+        part = self._subset(positions, ranges(self.offsets[positions], sizes), sizes)
+        part.lineage = self.lineage.take(positions)
+        return part
 
     def keep(self, points: Ints) -> Self:
         """The same bags with only these points, given in rising order and at least one a bag."""
@@ -232,6 +234,7 @@ class Bags:
     def _subset(self, bags: Any, points: Any, sizes: Ints) -> Self:
         part = copy.copy(self)
         part.points, part.offsets, part.ids = self.points[points], offsets_of(sizes), self.ids[bags]
+        part.lineage = Lineage(self.lineage.ids, tuple(earlier[bags] for earlier in self.lineage.positions))
         part.weights = None if self.weights is None else self.weights[points]
         part.rows = None if self.rows is None else self.rows[points]
         part.groups = None if self.groups is None else self.groups[bags]

@@ -9,14 +9,61 @@ import numpy as np
 from bagwise.data.arrays import Array, Bools, Ints
 
 
+def _too_large(numbers: Array) -> bool:
+    """Whether floats may fail to tell some of these from the next whole number."""
+    return bool((np.isfinite(numbers) & (np.abs(numbers.astype(float)) >= 2.0**53)).any())
+
+
+def unmasked(values: Any) -> Any:
+    """A masked array, or a list of them, with gaps in place of masked entries. Anything else as it is."""
+    if isinstance(values, list | tuple) and any(
+        issubclass(t, np.ma.MaskedArray) for t in {*map(type, values)}
+    ):
+        return [np.nan if entry is np.ma.masked else unmasked(entry) for entry in values]
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    kind = values.dtype.kind
+    exact = kind in "biu" and not _too_large(values.compressed())
+    filled = np.array(values.data, values.dtype if kind in "fcMm" else float if exact else object)
+    filled[values.mask] = "NaT" if kind in "Mm" else np.nan
+    return filled
+
+
+def exact_values(series: nw.Series) -> Array:
+    """A column as an array. NumPy would make floats of whole numbers with gaps, and so merge large ones."""
+    if not series.dtype.is_integer() or not (series.null_count() or series.dtype == nw.Int128):
+        return series.to_numpy()
+    if not _too_large(np.array([series.min(), series.max()], float) if series.count() else np.zeros(0)):
+        return series.cast(nw.Float64).to_numpy() if series.null_count() else np.array(series.to_list())
+    values = np.full(len(series), None, object)
+    values[~series.is_null().to_numpy()] = series.drop_nulls().to_list()
+    return values
+
+
 def as_keys(values: Any) -> Array:
     """One key per item. Text and tuples are kept as objects, and so are never padded or cut."""
-    if isinstance(values, list | tuple | range) and any(isinstance(v, str | tuple) for v in values):
-        return np.fromiter(values, object, len(values))
-    array = np.asarray(values)
+    values = unmasked(values)
+    if isinstance(values, list | tuple | range):
+        return _keys_of_list(values)
+    native: Any = nw.from_native(values, allow_series=True, pass_through=True)
+    if isinstance(native, nw.DataFrame):
+        columns = [as_keys(column) for column in native.iter_columns()]
+        return columns[0] if len(columns) == 1 else as_keys([*zip(*map(plain_values, columns), strict=True)])
+    integers = isinstance(native, nw.Series) and native.dtype.is_integer()
+    array = exact_values(native) if integers else np.asarray(values)
     if array.ndim == 2:
         return array[:, 0] if array.shape[1] == 1 else as_keys([tuple(row) for row in array.tolist()])
     return array.astype(object) if array.dtype.kind in "UST" else array
+
+
+def _keys_of_list(values: Sequence[Any]) -> Array:
+    if any(isinstance(value, str | tuple) for value in values):
+        return np.fromiter(values, object, len(values))
+    array = np.asarray(values)
+    rounded = array.dtype.kind == "f" and _too_large(array)
+    return as_keys(np.array(values, object) if rounded else array)
 
 
 def is_missing(values: Array) -> Bools:
@@ -46,7 +93,11 @@ def factorize(values: Any) -> tuple[Ints, Array]:
             codes, levels = series.to_native().factorize()
             order, levels = factorize(np.asarray(levels))
             return np.append(order, -1)[codes], levels
-        values = series.to_numpy()
+        if series.dtype.is_integer() and series.null_count():  # The levels stay whole numbers.
+            codes = np.full(len(series), -1)
+            codes[~series.is_null().to_numpy()], levels = factorize(series.drop_nulls())
+            return codes, levels
+        values = exact_values(series)
     keys = as_keys(values)
     if keys.dtype.kind == "O":
         return _factorize_objects(keys)

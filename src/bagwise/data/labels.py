@@ -1,12 +1,14 @@
 """Checks on what comes with each row or bag: labels, weights and groups."""
 
+import datetime
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bagwise.data.arrays import Array, Floats, Ints
-from bagwise.data.keys import as_keys, factorize, is_missing, plain_values
+from bagwise.data.keys import as_keys, factorize, is_missing, plain_values, unmasked
 
 
 def item_name(position: int | np.integer, ids: Array | None) -> str:
@@ -34,7 +36,7 @@ def check_present(values: Array, what: str, ids: Array | None = None) -> None:
 
 def check_labels(y: Any, n: int, ids: Array | None = None) -> Floats:
     """Finite numeric labels, of shape (n,) or (n, n_targets). `ids` names bags in messages."""
-    labels = None if y is None else np.asarray(y)
+    labels = None if y is None else np.asarray(unmasked(y))
     check_length(labels, n, "y", ids)
     assert labels is not None
     if labels.ndim > 2 or not labels.size:
@@ -58,6 +60,7 @@ def check_classes(y: Any, n: int, ids: Array | None = None) -> tuple[Ints, Array
     """Class codes and the sorted classes, for labels of any type."""
     from sklearn.exceptions import DataConversionWarning
 
+    y = unmasked(y)
     labels = None if y is None else np.asarray(y)
     check_length(labels, n, "y", ids)
     assert labels is not None
@@ -76,7 +79,7 @@ def check_classes(y: Any, n: int, ids: Array | None = None) -> tuple[Ints, Array
 
 def check_weights(sample_weight: Any, n: int, ids: Array | None = None) -> Floats:
     """Finite weights, none negative and not all zero; ones if none are given."""
-    weights = np.asarray(1.0 if sample_weight is None else sample_weight, dtype=float)
+    weights = np.asarray(1.0 if sample_weight is None else unmasked(sample_weight), dtype=float)
     weights = np.full(n, weights) if weights.ndim == 0 else weights.copy()
     check_length(weights, n, "sample_weight", ids)
     if weights.ndim != 1:
@@ -101,18 +104,58 @@ def check_groups(groups: Any, n: int, ids: Array | None = None, what: str = "gro
     return factorize(keys)[0]
 
 
-def check_order(values: Any, ids: Array, id_names: tuple[str, ...], what: str) -> None:
-    """Refuse a pandas object that is indexed by the bags' ids, but not in the bags' order."""
-    index = getattr(values, "index", None)
-    if index is None or callable(index) or len(index) != len(ids):
+@dataclass(frozen=True)
+class Lineage:
+    """Where a subset of bags came from: all the ids, and its positions in each collection on the way."""
+
+    ids: Array
+    positions: tuple[Ints, ...] = ()
+
+    def take(self, positions: Ints) -> "Lineage":
+        return Lineage(self.ids, (*(earlier[positions] for earlier in self.positions), positions))
+
+
+def _comparable(key: Any) -> Any:
+    """An id in a form that is the same whether it was read as text or as a number, as a day or a moment."""
+    if isinstance(key, tuple):
+        return tuple(map(_comparable, key))
+    if isinstance(key, str):
+        return int(key) if key.strip().removeprefix("-").isdecimal() else key
+    return datetime.datetime.combine(key, datetime.time()) if type(key) is datetime.date else key
+
+
+def _counts_rows(index: Any, lineage: Lineage) -> bool:
+    """Whether an index is pandas' default, or what is left of one that was split along with the bags."""
+    if any(index.names) or index.dtype.kind != "i":
+        return False
+    default = type(index).__name__ == "RangeIndex" and (index.start, index.step) == (0, 1)
+    return default or any(np.array_equal(index, positions) for positions in lineage.positions)
+
+
+def check_order(
+    values: Any, ids: Array, id_names: tuple[str, ...], what: str, lineage: Lineage | None = None
+) -> None:
+    """Refuse what has a pandas index of the bags' ids, but not in the bags' order.
+
+    A subset's index is compared with the ids of the whole collection, which `lineage` has.
+    """
+    index, lineage = getattr(values, "index", None), lineage or Lineage(ids)
+    if not hasattr(index, "names") or index is None or len(index) != len(ids) or _counts_rows(index, lineage):
         return
-    have, want = plain_values(as_keys(index.to_numpy())), plain_values(ids)
-    # Row numbers may overlap numeric ids by chance; text ids, or an index of the same name, do not.
-    telling = ids.dtype.kind not in "iuf" or tuple(index.names) == id_names
-    if have != want and (set(have) == set(want) or (telling and not set(have).isdisjoint(want))):
+    given = as_keys(index.to_numpy())
+    have, want = ([*map(_comparable, plain_values(keys))] for keys in (given, ids))
+    if have == want:
+        return
+    known = {*map(_comparable, plain_values(lineage.ids))}
+    if given.dtype.kind in "iuf" and tuple(index.names) != id_names:
+        # Row numbers may be ids by chance. They count as ids if all of them are, and they rank differently.
+        misplaced = known.issuperset(have) and (factorize(have)[0] != factorize(want)[0]).any()
+    else:
+        misplaced = not known.isdisjoint(have)
+    if misplaced:
         position = next(i for i, (a, b) in enumerate(zip(have, want, strict=True)) if a != b)
         raise ValueError(
             f"{what} is indexed by the bags' ids in another order: {item_name(position, ids)} would get the "
-            f"entry of {have[position]!r}. Pass {what}.loc[bags.ids], "
-            f"or {what}.to_numpy() to match by position."
+            f"entry of {plain_values(given)[position]!r}. Reorder it with .loc[bags.ids], giving the index "
+            "the ids' type, or use .to_numpy() to match by position."
         )

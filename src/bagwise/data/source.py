@@ -74,12 +74,20 @@ def is_bags(X: Any) -> bool:
     return isinstance(X, Bags | BagSource)
 
 
+def check_bag_order(X: Any, **named_values: Any) -> None:
+    """Refuse values, such as `y=y`, that are indexed by the ids of the bags `X` in another order.
+
+    Nothing is checked unless `X` is bags with ids.
+    """
+    if (id_names := getattr(X, "id_names", None)) is not None and is_bags(X):
+        for what, values in named_values.items():
+            check_order(values, X.ids, id_names, what, getattr(X, "lineage", None))
+
+
 def check_bag_metadata(
     source: BagSource, y: Any, sample_weight: Any, groups: Any
 ) -> tuple[Floats, Ints | None]:
     """Each bag's weight and group code, once everything is seen to be in the bags' order."""
-    if source.id_names is not None:
-        for what, values in {"y": y, "sample_weight": sample_weight, "groups": groups}.items():
-            check_order(values, source.ids, source.id_names, what)
+    check_bag_order(source, y=y, sample_weight=sample_weight, groups=groups)
     codes = check_groups(source.groups if groups is None else groups, len(source), source.ids)
     return check_weights(sample_weight, len(source), source.ids), codes

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from bagwise.data.arrays import Array, Floats, Ints
-from bagwise.data.keys import factorize, is_missing
+from bagwise.data.keys import exact_values, factorize, is_missing, unmasked
 from bagwise.runtime.threads import thread_map
 
 KINDS = ("number", "category", "date")
@@ -88,6 +88,11 @@ def recode(values: Floats, have: Column, want: Column) -> Floats:
     if (have.kind, want.kind) == ("number", "category"):
         numbers, codes = np.unique(values, return_inverse=True)
         by_number = {_number_or_nan(category): code for code, category in enumerate(want.categories)}
+        if len(by_number) < len(want.categories) and (np.abs(numbers) >= 2.0**53).any():
+            raise ValueError(
+                f"Column {want.name!r} holds categories that are too large to tell apart as numbers. "
+                "Convert it to text or to a categorical, as it was in training."
+            )
         return np.array([by_number.get(number, np.nan) for number in numbers.tolist()])[codes]
     found = f"text such as {have.categories[0]!r}" if have.categories else f"{have.kind}s"
     expected = "categories" if want.kind == "category" else f"{want.kind}s"
@@ -155,7 +160,8 @@ def _numbered_columns(n: int) -> tuple[Column, ...]:
 def _from_array(X: Any) -> Table:
     if issparse(X):
         raise TypeError("Sparse input is not supported: pass X.toarray().")
-    array = np.ma.filled(X.astype(float), np.nan) if np.ma.isMaskedArray(X) else np.asarray(X)
+    X = unmasked(X)
+    array = np.asarray(X)
     if array.dtype.kind == "c":
         raise ValueError("Complex data not supported: pass the real and imaginary parts as two columns.")
     if array.ndim != 2:
@@ -174,10 +180,12 @@ def _from_array(X: Any) -> Table:
 
 def _from_series(name: str, series: nw.Series) -> list[tuple[Column, Array]]:
     dtype = series.dtype
-    if dtype.is_float() or (dtype.is_integer() and not series.null_count()):
-        values = series.to_numpy()
+    if dtype.is_float() or dtype.is_integer():
+        values = exact_values(series)
         if values.dtype.kind in "iuf":
             return [(Column(name), values)]
+        if dtype.is_integer():  # Arrow would refuse to round large ones to floats.
+            return _from_objects(name, values)
     if dtype.is_numeric() or dtype == nw.Boolean:
         return [(Column(name), series.cast(nw.Float64).to_numpy().astype(float))]
     if dtype in (nw.Date, nw.Datetime):

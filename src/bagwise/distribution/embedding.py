@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
-from bagwise.data.source import as_source
+from bagwise.data.source import as_source, check_bag_order
 from bagwise.data.splits import make_seed
-from bagwise.distribution.base import BagEstimator, check_choice, is_auto
+from bagwise.distribution.base import BagEstimator, all_or_nothing, check_choice, is_auto
 from bagwise.distribution.encoding import dense_sets, fair_sample, fit_bag_encoder, summarise_dense
 from bagwise.kernels.features import FeatureMap, feature_map, typical_bandwidth
 from bagwise.kernels.formulas import Kernel, as_kernel, check_positive
@@ -73,8 +73,13 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstima
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn scales and draw the features from the bags `X`; `y` is ignored."""
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None, groups: Any = None) -> Self:
+        """Learn scales and draw the features from the bags `X`.
+
+        `y` and `groups` are for a pipeline's later steps: only their order is checked.
+        """
+        check_bag_order(X, y=y, groups=groups)
         kernel, seed = as_kernel(self.kernel), make_seed(self.random_state)
         check_choice(self.method, "method", "auto", "fourier", "nystroem")
         if not isinstance(self.n_components, Integral) or self.n_components < 1:

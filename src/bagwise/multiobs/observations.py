@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from bagwise.data.arrays import Array, Floats, Ints
-from bagwise.data.keys import as_keys, factorize, is_missing
+from bagwise.data.keys import as_keys, exact_values, factorize, is_missing, unmasked
 from bagwise.data.labels import check_labels, check_length, check_present, item_name
 from bagwise.data.table import as_frame
 from bagwise.multiobs.label_sets import LabelSets
@@ -17,14 +17,18 @@ from bagwise.multiobs.statistics import Property
 
 
 class _PerRow:
-    """Labels in one flat array with their counts, which scikit-learn's splitters can slice by row."""
+    """Labels in one flat array with their counts, which scikit-learn's splitters can slice by row.
+
+    `index` is that of a pandas table, by which the order of bags' labels is checked.
+    """
 
     labels: Array
     counts: Floats
     offsets: Ints
+    index: Any
 
-    def _store(self, labels: Array, counts: Floats, rows: Ints, n_rows: int) -> None:
-        self.labels, self.counts = labels, counts
+    def _store(self, labels: Array, counts: Floats, rows: Ints, n_rows: int, index: Any) -> None:
+        self.labels, self.counts, self.index = labels, counts, index
         self.offsets = np.searchsorted(rows, np.arange(n_rows + 1))
 
     @property
@@ -50,17 +54,23 @@ class _PerRow:
         owners = np.repeat(np.arange(len(rows)), lengths)
         entries = np.arange(len(owners)) + (self.offsets[rows] - np.cumsum(lengths) + lengths)[owners]
         chosen = copy(self)
-        chosen._store(self.labels[entries], self.counts[entries], owners, len(rows))
+        index = None if self.index is None else self.index[rows]
+        chosen._store(self.labels[entries], self.counts[entries], owners, len(rows), index)
         return chosen
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} rows, {int(self.counts.sum())} labels)"
 
 
+def _index_of(table: Any) -> Any:
+    return table.index if hasattr(table, "iloc") else None
+
+
 def _cells(table: Any) -> tuple[Array, Ints]:
     """A table's cells, row by row, and the length of each row."""
+    table = unmasked(table)
     if (frame := as_frame(table)) is not None:
-        columns = [series.to_numpy() for series in frame.iter_columns()]
+        columns = [exact_values(series) for series in frame.iter_columns()]
         numeric = all(column.dtype.kind in "biuf" for column in columns)
         table = np.column_stack([column if numeric else column.astype(object) for column in columns])
         if table.shape[1] == 1 and any(isinstance(cell, list | np.ndarray) for cell in table[:, 0]):
@@ -68,7 +78,10 @@ def _cells(table: Any) -> tuple[Array, Ints]:
     if isinstance(table, np.ndarray) and table.ndim == 2:
         return as_keys(table.ravel()), np.full(len(table), table.shape[1])
     try:
-        lines = [[] if line is None else [line] if isinstance(line, str) else list(line) for line in table]
+        lines = [
+            [] if line is None else [line] if isinstance(line, str) else list(unmasked(line))
+            for line in table
+        ]
     except TypeError:
         raise ValueError("Repeats takes a table, or a list of labels for each row; this is flat.") from None
     cells = [cell for line in lines for cell in line]
@@ -86,7 +99,7 @@ class Repeats(_PerRow):
     ----------
     table : array, data frame or list of lists
         A line of labels, numbers or classes, for each row of X, in the order in which they were collected.
-        Lines may differ in length or have gaps (NaN, None or empty text).
+        Lines may differ in length or have gaps (NaN, None, empty text or a masked entry).
 
     Examples
     --------
@@ -100,7 +113,7 @@ class Repeats(_PerRow):
         if cells.dtype.kind == "O":
             present[present] = cells[present] != ""
         rows = np.repeat(np.arange(len(lengths)), lengths)[present]
-        self._store(cells[present], np.ones(len(rows)), rows, len(lengths))
+        self._store(cells[present], np.ones(len(rows)), rows, len(lengths), _index_of(table))
 
 
 class Counts(_PerRow):
@@ -122,7 +135,7 @@ class Counts(_PerRow):
     def __init__(self, table: Any, values: Sequence[float] | None = None) -> None:
         frame = as_frame(table)
         try:
-            cells = np.asarray(table) if frame is None else frame.to_numpy()
+            cells = np.asarray(unmasked(table)) if frame is None else frame.to_numpy()
             counts = np.where(is_missing(cells.ravel()).reshape(cells.shape), 0, cells).astype(float)
         except (TypeError, ValueError) as error:
             raise ValueError(f"Counts takes a table of numbers ({error}). For labels, use Repeats.") from None
@@ -140,7 +153,7 @@ class Counts(_PerRow):
         self.has_values = values is not None
         rows, columns = np.nonzero(counts)
         labels = columns if values is None else np.asarray(values, float)[columns]
-        self._store(labels, counts[rows, columns], rows, len(counts))
+        self._store(labels, counts[rows, columns], rows, len(counts), _index_of(table))
 
 
 def as_observations(y: Any, n_rows: int, *, classes: bool = False, ids: Array | None = None) -> LabelSets:
@@ -157,7 +170,7 @@ def as_observations(y: Any, n_rows: int, *, classes: bool = False, ids: Array | 
             raise ValueError(f"A label of {culprit} is infinite. Correct it or leave it out.")
         ids = None
     else:
-        labels, rows, counts = y, np.arange(n_rows), np.ones(n_rows)
+        labels, rows, counts = unmasked(y), np.arange(n_rows), np.ones(n_rows)
     codes = _class_codes(labels, len(rows), ids) if classes else check_labels(labels, len(rows), ids)
     return LabelSets(codes.reshape(len(rows), -1), rows, counts, n_rows)
 

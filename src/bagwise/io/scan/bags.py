@@ -12,6 +12,7 @@ import polars as pl
 
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
+from bagwise.data.labels import Lineage
 from bagwise.data.sampling import PointHash
 from bagwise.data.segments import offsets_of, ranges, split_evenly
 from bagwise.data.table import Table
@@ -58,6 +59,7 @@ class ScannedBags:
         self._numbers: Ints = np.arange(len(census.ids))
         self.ids, self.columns = census.ids, census.layout.columns
         self.id_names: tuple[str, ...] | None = tuple(by)
+        self.lineage = Lineage(self.ids)
         self.sampled = weight is None if sampled == "auto" else bool(sampled)
         self.groups: Array | None = None
         self.covariates: Table | None = None
@@ -128,13 +130,14 @@ class ScannedBags:
     def attach(self, *, groups: Any = None, covariates: Any = None) -> None:
         """Set the groups or the covariates, each with an entry per bag."""
         stand_in = self._selection.bags(np.empty((len(self), 0)), np.ones(len(self), int))
+        stand_in.lineage = self.lineage
         stand_in.attach(groups=groups, covariates=covariates)
         self.groups, self.covariates = stand_in.groups, stand_in.covariates
 
     def take(self, positions: Ints) -> Self:
         """The bags at these positions."""
         part, chosen = copy.copy(self), self._selection.take(positions)
-        part._numbers, part.ids = chosen.numbers, chosen.ids
+        part._numbers, part.ids, part.lineage = chosen.numbers, chosen.ids, self.lineage.take(positions)
         part.groups, part.covariates = chosen.groups, chosen.covariates
         return part
 
@@ -188,7 +191,7 @@ class ScannedBags:
             if weights is not None:
                 weights[places] = part.weights
         bags = chosen.bags(values, sizes)
-        bags.rows, bags.weights = rows, weights
+        bags.rows, bags.weights, bags.lineage = rows, weights, self.lineage
         return bags
 
     def summarise(self, summary: Callable[[Bags], Floats], n_jobs: int | None = None) -> Floats:

@@ -132,7 +132,7 @@ def _filled(witnesses: pl.Series) -> pl.Series:
     return witnesses if len(witnesses) else witnesses.extend_constant(None, 1)
 
 
-def _exact(ids: pl.Series) -> pl.Series:
+def exact_ids(ids: pl.Series) -> pl.Series:
     """Ids in the type that several parts were united in, unless that may have merged two of them."""
     if ids.dtype.is_float() and (ids.abs() >= 2.0**53).any():
         raise FileError(
@@ -146,7 +146,9 @@ def take_census(parts: Partitions, by: Sequence[str], features: Sequence[str]) -
     """Read the ids and every feature that is not known to hold plain numbers."""
     described = [name for name in features if not parts.schema[name].is_numeric()]
     sizes, found = parts.fold(partial(_count, by, described), _merge, [*by, *described])
-    keys = pl.DataFrame({name: _exact(ids.alias(name)) for name, ids in zip(by, sizes[:, :-1], strict=True)})
+    keys = pl.DataFrame(
+        {name: exact_ids(ids.alias(name)) for name, ids in zip(by, sizes[:, :-1], strict=True)}
+    )
     codes, ids = id_codes(nw.from_native(keys, eager_only=True), list(by))
     order = np.argsort(codes)
     numbers = {n: pl.Series(n, [0]).cast(parts.schema[n]) for n in features if n not in described}

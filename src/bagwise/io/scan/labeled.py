@@ -13,6 +13,7 @@ from bagwise.data.table import as_frame
 from bagwise.io.columns import read_column, read_ids
 from bagwise.io.reader import read_sheet
 from bagwise.io.scan.bags import ScannedBags, check_roles
+from bagwise.io.scan.census import exact_ids
 from bagwise.io.scan.opening import open_partitions
 from bagwise.io.scan.partitions import as_names
 from bagwise.io.sheet import Sheet
@@ -71,7 +72,9 @@ def scan_labeled_bags(
     # With one row standing for each bag's points, the rest is a matter of tables in memory.
     wanted = dict.fromkeys(as_names(group)) | dict.fromkeys(targets, aggregate)
     reduced = [_one_per_bag(bags, name, how) for name, how in wanted.items() if name not in known]
-    table = bags.keys.with_columns(reduced)
+    table = bags.keys.with_columns(
+        exact_ids(column) if column.name == group else column for column in reduced
+    )
     placeholder = "_" * (1 + max(map(len, map(str, [*table.columns, *known]))))
     if sheet is not None:
         labels = _typed(sheet, bags.keys, [name for name in (*targets, *covariates) if name in known], group)

@@ -37,13 +37,17 @@ def row_draws(rows: Array, seed: int) -> Array:
 
 def _hash(column: pl.Series) -> Array:
     """Equal for equal values, whichever type a partition holds them in."""
+    lost = np.zeros(len(column), np.uint64)
+    if column.dtype.is_integer():  # What a float would round away tells large ids apart.
+        rounding = column.cast(pl.Int128) - column.cast(pl.Float64).cast(pl.Int128)
+        lost = rounding.cast(pl.Int64, strict=False).fill_null(0).to_numpy().view(np.uint64)
     if type_family(column.dtype) == "numbers":
         column = column.cast(pl.Float64).fill_nan(None) + 0.0
     elif column.dtype.is_temporal() and column.dtype != pl.Time:
         return _hash(pl.Series(as_table(column.to_frame()).values[:, 0]))
     elif type_family(column.dtype) == "text":
         column = column.cast(pl.String)
-    return np.where(column.is_null().to_numpy(), np.uint64(0), column.hash().to_numpy())
+    return np.where(column.is_null().to_numpy(), np.uint64(0), column.hash().to_numpy() + scramble(lost))
 
 
 @dataclass(frozen=True)

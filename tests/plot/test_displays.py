@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 
 from bagwise import (
+    BagClassifier,
     Bags,
     DistributionRidge,
     MeanVarianceRegressor,
@@ -97,6 +99,8 @@ def test_a_property_gets_a_line_and_a_histogram_of_its_distances(ax):
     assert not plot.BandDisplay.from_estimator(model, X, 0, ax=Figure().subplots()).bands_
     display = plot.MetaSampleDisplay.from_estimator(model, ax=ax)
     assert display.within_.datavalues.sum() + display.beyond_.datavalues.sum() == len(display.distances)
+    model.diagnostics_ = replace(model.diagnostics_, bias=np.nan)
+    assert "bias" not in plot.MetaSampleDisplay.from_estimator(model, ax=ax).ax_.get_title()
     with pytest.raises(ValueError, match="leave y out"):
         plot.BandDisplay.from_estimator(model, X, 0, Y, ax=ax)
 
@@ -112,9 +116,33 @@ def test_explanations_colour_each_point_by_its_score(ax):
     model = DistributionRidge("linear").fit(bags, y)
     display = plot.ExplanationDisplay.from_estimator(model, bags[:3], output=0, ax=ax)
     assert display.features == ["x1", "x2"]
+    assert display.colorbar_.ax.get_ylabel() == "Score for target 0"
     assert_allclose(display.scatter_.get_array(), display.scatter_.get_offsets() @ [3, 1], atol=0.05)
-    with pytest.raises(ValueError, match="choose one with output="):
-        plot.ExplanationDisplay.from_estimator(model, bags[:3], ax=ax)
+    for output in (None, 2, "yield"):
+        with pytest.raises(ValueError, match="choose one with output="):
+            plot.ExplanationDisplay.from_estimator(model, bags[:3], output=output, ax=ax)
+
+
+@pytest.mark.parametrize(
+    ("classes", "choices"),
+    [
+        (["aml", "normal"], [("aml", 0), (0, 0), ("normal", 1), (1, 1), (-1, 1), (None, 1)]),
+        ([1, 2], [(1, 0), (2, 1)]),
+        ([PRICE, "b", "c"], [(PRICE, 0), (2, 2)]),
+    ],
+)
+def test_explanations_draw_and_name_the_class_that_was_asked_for(classes, choices, ax):
+    codes = np.arange(24) % len(classes)
+    bags = Bags(np.random.default_rng(0).normal(codes[:, None, None], 1, (24, 10, 2)))
+    model = BagClassifier(effort="low").fit(bags, np.array(classes)[codes])
+    for output, position in choices:
+        display = plot.ExplanationDisplay.from_estimator(model, bags[:1], output=output, ax=ax)
+        assert display.scatter_.get_array().mean() == pytest.approx(
+            model.predict_proba(bags[:1])[0, position], abs=1e-5
+        )
+        assert display.colorbar_.ax.get_ylabel() == f"Score for class {classes[position]}"
+    with pytest.raises(ValueError, match="Choose a class"):
+        plot.ExplanationDisplay.from_estimator(model, bags[:1], output="other", ax=ax)
 
 
 def test_one_column_is_drawn_against_the_scores(ax):

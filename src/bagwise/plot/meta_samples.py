@@ -75,5 +75,7 @@ class MetaSampleDisplay(Display):
         """Draw a fitted `PropertyRegressor`'s `diagnostics_`, which keep up to 1,000 distances."""
         check_is_fitted(estimator, "diagnostics_")
         found = estimator.diagnostics_
-        title = f"{found.n_meta_samples:,} meta-samples from {found.sampler}\nEstimated bias {found.bias:.1%}"
+        title = f"{found.n_meta_samples:,} meta-samples from {found.sampler}"
+        if np.isfinite(found.bias):
+            title += f"\nEstimated bias {found.bias:.1%}"
         return cls(distances=found.distances, radius=found.radius, title=title).plot(ax, **options)

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import sem, ttest_rel
+from scipy.stats import permutation_test, sem, ttest_rel
 from sklearn.metrics import roc_auc_score
 
-from bagwise.cli.evaluation.scores import auc, mean_score, r2, root
-from bagwise.cli.evaluation.verdict import number
+from bagwise.cli.evaluation.scores import auc, mean_score, r2, root, sign_flip_p_value
+from bagwise.cli.evaluation.splits import Split
+from bagwise.cli.evaluation.validation import Validation
+from bagwise.cli.evaluation.verdict import _against_baselines, number
 from bagwise.cli.training import forward_folds
 
 
@@ -27,6 +29,39 @@ def test_one_score_exceeds_another_where_a_paired_t_test_says_so(seed):
     assert of(first).exceeds(of(second), None) == (
         ttest_rel(first, second, alternative="greater").pvalue < 0.025
     )
+
+
+@pytest.mark.parametrize("n", [5, 6, 11])
+def test_flipping_signs_at_random_matches_the_exact_test(n):
+    differences = np.random.default_rng(n).exponential(size=n) - 0.3 * (n > 6)
+    exact = permutation_test((differences,), np.sum, permutation_type="samples", alternative="greater").pvalue
+    assert sign_flip_p_value(differences) == pytest.approx(exact, abs=0.015)
+    assert (sign_flip_p_value(differences) < 0.025) == (exact < 0.025)
+
+
+@pytest.mark.parametrize("n", [4, 8, 60])
+def test_equally_good_methods_rarely_beat_each_other_whatever_the_tails(n):
+    errors = np.random.default_rng(0).standard_t(2, (400, 2, n))
+    assert np.mean([root(of(a**2)).exceeds(root(of(b**2)), None) for a, b in errors]) < 0.045
+
+
+@pytest.mark.parametrize(
+    ("model", "linear", "n_clusters", "words"),
+    [
+        ([0.02] * 59 + [8], 0.01, 60, "but does worse than a linear model"),
+        ([0.005] * 59 + [8], 0.01, 60, "but looks worse than a linear model"),
+        ([0.02] * 59 + [8], 0.01, 3, "but looks worse than a linear model"),
+        (0.01, [0.005] * 59 + [8], 60, "but only looks better than a linear model"),
+        ([0.99, 1.01] * 30, 1, 60, "but is level with a linear model"),
+        (0.01, [0.02] * 59 + [8], 60, "beats every baseline"),
+        (30, 1, 60, "does worse than a constant: RMSE 30.0 against 10.0. Yet a linear model can"),
+    ],
+)
+def test_only_a_difference_that_is_known_to_be_small_is_called_level(model, linear, n_clusters, words):
+    errors = {"model": model, "linear": linear, "constant": 10}
+    scores = {name: {"rmse": root(of(np.broadcast_to(e, 60) ** 2))} for name, e in errors.items()}
+    split = Split("grouped", "", [], np.arange(60) % n_clusters)
+    assert words in _against_baselines(Validation(split, None, scores, None, None), "rmse")
 
 
 def test_errors_of_rmse_r2_and_auc_match_their_spread_over_many_samples():

@@ -10,7 +10,14 @@ import polars as pl
 
 from bagwise.cli.evaluation.splits import choose_splits
 from bagwise.cli.evaluation.validation import Evaluation, Validation, evaluate
-from bagwise.cli.evaluation.verdict import beats, best_baseline, dominant_column, score_table, verdict
+from bagwise.cli.evaluation.verdict import (
+    beats,
+    beats_baselines,
+    best_baseline,
+    dominant_column,
+    score_table,
+    verdict,
+)
 from bagwise.cli.outputs import COVERAGE, as_columns, deliver, side_by_side
 from bagwise.cli.reading.account import account, describe
 from bagwise.cli.reading.dataset import load_dataset
@@ -97,9 +104,10 @@ def _as_json(evaluation: Evaluation) -> dict[str, Any]:
         "other_splits": [_split_as_json(other) for other in evaluation.validations[1:]],
         "best_baseline": best_baseline(main, metric),
         "beats_constant": beats(main, "constant", metric),
-        "beats_baselines": beats(main, best_baseline(main, metric), metric),
+        "beats_baselines": beats_baselines(main, metric),
         "column_shares": evaluation.shares,
         "dominant_column": dominant_column(evaluation),
+        "suspected_leak": evaluation.leak and evaluation.leak.columns,
         "verdict": verdict(evaluation),
     }
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from bagwise.cli.leaks import find_leak
 from bagwise.cli.reading.account import describe
 from bagwise.cli.reading.dataset import load_dataset
 from bagwise.cli.request import Request, check_outputs
-from bagwise.cli.terminal import progress, say
+from bagwise.cli.terminal import note, progress, say
 from bagwise.cli.training import fitted, make_estimator
 from bagwise.io.folder import is_table_file
 from bagwise.io.model_file import write_model
@@ -24,6 +25,8 @@ def run(output: Path, **options: Any) -> None:
     with load_dataset(request) as loaded:
         data, label = loaded.data, loaded.reading.label
         say(describe(loaded))
+        if leak := find_leak(loaded):
+            note(f"warning: {leak}")
         model = make_estimator(request, label, data.has_bags)
         name = type(model).__name__
         progress(f"Fitting a {name}")

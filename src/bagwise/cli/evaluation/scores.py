@@ -5,7 +5,7 @@ contributes. Sums of influences over independent items or clusters then give the
 and of the difference between two scores on the same items.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import stdtrit
@@ -15,37 +15,75 @@ from bagwise.data.arrays import Floats, Ints
 HIGHER_IS_BETTER = ("auc", "accuracy", "r2")
 
 
+# Scores are level if their difference is known to be less than this share of either.
+_NEGLIGIBLE = 0.05
+# Clusters are pooled into so many blocks, whose signs are flipped so many times: p is known to about 0.003.
+_N_BLOCKS, _N_FLIPS = 256, 4000
+
+
+def _cluster_sums(values: Floats, clusters: Ints | None) -> Floats:
+    sums = values if clusters is None else np.bincount(clusters, values)
+    return sums[sums != 0]
+
+
+def sign_flip_p_value(differences: Floats) -> float:
+    """Fisher's one-sided randomisation test: how often random signs give as large a sum."""
+    blocks = np.bincount(np.arange(len(differences)) % _N_BLOCKS, differences)
+    flipped = np.random.default_rng(0).random((_N_FLIPS, len(blocks))) < 0.5
+    return float(np.mean(flipped @ blocks <= 0))
+
+
 @dataclass(frozen=True)
 class Score:
+    """A mean has `terms`, one an item, that add up to it. A function of a mean is tested by that `basis`."""
+
     value: float
     influence: Floats
+    terms: Floats = field(default_factory=lambda: np.zeros(1))
+    basis: "Score | None" = None
+
+    def __sub__(self, other: "Score") -> "Score":
+        return Score(self.value - other.value, self.influence - other.influence, self.terms - other.terms)
 
     def standard_error(self, clusters: Ints | None) -> float:
-        sums = self._sums(clusters)
+        sums = _cluster_sums(self.influence, clusters)
         return float(np.sqrt((sums**2).sum() * len(sums) / max(1, len(sums) - 1)))
 
-    def _sums(self, clusters: Ints | None) -> Floats:
-        sums = self.influence if clusters is None else np.bincount(clusters, self.influence)
-        return sums[sums != 0]
+    def margin(self, clusters: Ints | None) -> float:
+        """Half the width of Student's 95% interval."""
+        n_clusters = len(_cluster_sums(self.influence, clusters))
+        return float(stdtrit(max(1, n_clusters - 1), 0.975) * self.standard_error(clusters))
 
     def exceeds(self, other: "Score", clusters: Ints | None) -> bool:
-        """Whether this score is the higher beyond doubt: a paired, two-sided t-test at the 5% level."""
-        gap = Score(self.value - other.value, self.influence - other.influence)
-        margin = stdtrit(max(1, len(gap._sums(clusters)) - 1), 0.975) * gap.standard_error(clusters)
-        return bool(gap.value > margin + 1e-9 * abs(other.value))
+        """Whether this score is the higher beyond doubt, by a paired, two-sided test at the 5% level.
+
+        One huge difference blinds the t-test, however many others agree with it, and flipping signs has no
+        power below six clusters. Elsewhere the two tests all but coincide, so either will do.
+        """
+        gap = (self.basis or self) - (other.basis or other)
+        if not self.value - other.value > 1e-9 * abs(other.value):
+            return False
+        differences = _cluster_sums(gap.terms, clusters)
+        return gap.value > gap.margin(clusters) or sign_flip_p_value(differences) < 0.025
+
+    def is_level_with(self, other: "Score", clusters: Ints | None) -> bool:
+        """A test of equivalence: whether all of the difference's 95% interval is negligible."""
+        gap = self - other
+        return abs(gap.value) + gap.margin(clusters) <= _NEGLIGIBLE * min(abs(self.value), abs(other.value))
 
 
 def mean_score(values: Floats, weights: Floats) -> Score:
     """The weighted mean of `values`, shape (n_rounds, n_items), with NaN where an item was not tested."""
     tested = ~np.isnan(values)
     shares = tested * weights / (tested * weights).sum()
-    mean = float((shares * np.nan_to_num(values)).sum())
-    return Score(mean, (shares * np.nan_to_num(values - mean)).sum(axis=0))
+    terms = (shares * np.nan_to_num(values)).sum(axis=0)
+    mean = float(terms.sum())
+    return Score(mean, (shares * np.nan_to_num(values - mean)).sum(axis=0), terms)
 
 
 def root(squared: Score) -> Score:
     value = np.sqrt(squared.value)
-    return Score(float(value), squared.influence / (2 * value or 1))
+    return Score(float(value), squared.influence / (2 * value or 1), basis=squared)
 
 
 def r2(squared: Score, of_constant: Score) -> Score:
@@ -70,8 +108,10 @@ def auc(probabilities: Floats, codes: Ints, folds: Ints) -> Score:
             parts += [mean_score(wins, side.astype(float)) for side in (member, ~member)]
     if not parts:
         return Score(np.nan, np.zeros(len(codes)))
-    influence = 2 * np.mean([part.influence for part in parts], axis=0)
-    return Score(float(np.mean([part.value for part in parts])), influence)
+    influence = np.mean([part.influence for part in parts], axis=0)
+    # A pair counts for both of its items, so each has twice the influence that its own wins show.
+    terms = np.mean([part.terms for part in parts], axis=0) + influence
+    return Score(float(np.mean([part.value for part in parts])), 2 * influence, terms)
 
 
 def _wins(scores: Floats, member: Ints, fold: Ints) -> Floats:

@@ -12,6 +12,7 @@ from bagwise.cli.evaluation.scores import HIGHER_IS_BETTER, Score
 from bagwise.cli.evaluation.splits import Split
 from bagwise.cli.evaluation.tasks import HeldOut, Scores, Task, make_task
 from bagwise.cli.importance import column_shares
+from bagwise.cli.leaks import Leak, find_leak
 from bagwise.cli.reading.dataset import Dataset, Loaded
 from bagwise.cli.terminal import note, progress
 from bagwise.cli.training import fitted, forward_folds
@@ -40,6 +41,10 @@ class Validation:
         low, high = (high, low) if metric in HIGHER_IS_BETTER else (low, high)
         return high.exceeds(low, self.split.clusters)
 
+    def is_level(self, first: str, second: str, metric: str) -> bool:
+        """Whether any difference between two methods is known to be negligible."""
+        return self.scores[first][metric].is_level_with(self.scores[second][metric], self.split.clusters)
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -51,6 +56,7 @@ class Evaluation:
     validations: list[Validation]
     shares: dict[str, float]
     size_curve: BagSizeCurve | None
+    leak: Leak | None
 
     @property
     def main(self) -> Validation:
@@ -70,7 +76,7 @@ def evaluate(
         items = main.last_test if len(main.last_test) >= 100 else np.arange(len(data))
         shares = column_shares(main.last_model, data.take(items).X)
         curve = _size_curve(estimator, data) if for_figures else None
-    return Evaluation(loaded, task, coverage, validations, shares, curve)
+    return Evaluation(loaded, task, coverage, validations, shares, curve, find_leak(loaded))
 
 
 def _validate(estimator: Any, data: Dataset, split: Split, task: Task) -> Validation:

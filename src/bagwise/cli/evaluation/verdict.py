@@ -42,17 +42,30 @@ def number(value: float, error: float | None = None) -> str:
     return f"{value:{form}}" + ("" if error is None else f" ± {error:{form}}")
 
 
-def best_baseline(validation: Validation, metric: str) -> str:
+def _ranked(validation: Validation, metric: str) -> list[str]:
+    """The model and the baselines, the best first."""
     sign = -1 if metric in HIGHER_IS_BETTER else 1
-    names = [name for name in validation.scores if name in _BASELINES]
-    return min(names, key=lambda name: sign * validation.scores[name][metric].value)
+    names = [*(name for name in validation.scores if name in _BASELINES), "model"]
+    return sorted(names, key=lambda name: sign * validation.scores[name][metric].value)
 
 
-def beats(validation: Validation, baseline: str, metric: str) -> bool:
+def _baselines(validation: Validation, metric: str) -> list[str]:
+    return [name for name in _ranked(validation, metric) if name != "model"]
+
+
+def best_baseline(validation: Validation, metric: str) -> str:
+    return _baselines(validation, metric)[0]
+
+
+def beats(validation: Validation, rival: str, metric: str, method: str = "model") -> bool:
     """Cross-validated AUCs vary more than their errors say, so the probabilities must be no worse either."""
     scores = validation.scores
-    sound = metric != "auc" or scores["model"]["log_loss"].value <= scores["constant"]["log_loss"].value
-    return sound and validation.is_better("model", baseline, metric)
+    sound = metric != "auc" or scores[method]["log_loss"].value <= scores["constant"]["log_loss"].value
+    return sound and validation.is_better(method, rival, metric)
+
+
+def beats_baselines(validation: Validation, metric: str) -> bool:
+    return all(beats(validation, name, metric) for name in _baselines(validation, metric))
 
 
 def dominant_column(evaluation: Evaluation) -> str | None:
@@ -73,7 +86,9 @@ def verdict(evaluation: Evaluation) -> list[str]:
             "overestimates of a spread, so take it as a rough check."
         )
     sentences += [_on_other_split(evaluation, other) for other in evaluation.validations[1:]]
-    if dominant_column(evaluation) is not None:
+    if evaluation.leak is not None:
+        sentences.insert(1, str(evaluation.leak))
+    elif dominant_column(evaluation) is not None:
         sentences.append(_on_dominance(evaluation.shares))
     return sentences + ([] if evaluation.size_curve is None else [evaluation.size_curve.advice])
 
@@ -99,30 +114,55 @@ def _against(validation: Validation, baseline: str, metric: str) -> str:
     return f"{METRIC_NAMES[metric]} {ours} against {theirs}"
 
 
+def _more_needed(validation: Validation) -> str:
+    return (
+        f"it would take more {'groups' if validation.split.name == 'grouped' else 'data'} to rule out chance"
+    )
+
+
+def _relation(validation: Validation, baseline: str, metric: str) -> str:
+    """How the model stands to a baseline that it does not beat. Not knowing is not being level."""
+    rival = f"{_BASELINES[baseline]} ({number(validation.scores[baseline][metric].value)})"
+    if validation.is_level("model", baseline, metric):
+        return f"is level with {rival}"
+    if validation.is_better(baseline, "model", metric):
+        return f"does worse than {rival}"
+    ranked = _ranked(validation, metric)
+    if ranked.index("model") < ranked.index(baseline):
+        return f"only looks better than {rival}: {_more_needed(validation)}"
+    return f"looks worse than {rival}, though {_more_needed(validation)}"
+
+
 def _on_doubt(validation: Validation, metric: str) -> str:
-    ours, theirs = (validation.scores[name][metric].value for name in ("model", "constant"))
+    """What else there is to say of a model that does not beat the constant."""
+    best, scores = best_baseline(validation, metric), validation.scores
+    ours, theirs = (scores[name][metric].value for name in ("model", "constant"))
+    if beats(validation, "constant", metric, best):
+        return (
+            f"Yet {_BASELINES[best]} can ({number(scores[best][metric].value)}), so the columns are of use."
+        )
     if ours > 0.65 if metric == "auc" else ours < 0.9 * theirs:
-        units = "groups" if validation.split.name == "grouped" else "data"
-        return f"It looks better, but it would take more {units} to rule out chance."
+        return f"It looks better, but {_more_needed(validation)}."
     if metric == "loss":
         return "A few labels say little about a property, so the noise may hide a real gain."
     return "These data do not show that the columns are of use."
 
 
 def _against_baselines(validation: Validation, metric: str) -> str:
-    best = best_baseline(validation, metric)
-    if not beats(validation, "constant", metric):
-        scores = _against(validation, "constant", metric)
-        return f"The model does not beat a constant beyond doubt: {scores}. {_on_doubt(validation, metric)}"
-    if beats(validation, best, metric):
-        rival = "a constant" if len(validation.scores) == 2 else "every baseline"
-        nearest = "" if len(validation.scores) == 2 else f" for the best of them, {_BASELINES[best]}"
-        return f"The model beats {rival}: {_against(validation, best, metric)}{nearest}."
-    relation = "does worse than" if validation.is_better(best, "model", metric) else "is level with"
-    return (
-        f"The model beats a constant ({_against(validation, 'constant', metric)}) but {relation} "
-        f"{_BASELINES[best]} ({number(validation.scores[best][metric].value)})."
-    )
+    baselines, scores = _baselines(validation, metric), _against(validation, "constant", metric)
+    unbeaten = [name for name in baselines if not beats(validation, name, metric)]
+    if "constant" in unbeaten:
+        # An AUC below a half is what cross-validation makes of noise, and no harm.
+        harms = metric != "auc" and validation.is_better("constant", "model", metric)
+        harms = harms and not validation.is_level("model", "constant", metric)
+        claim = "does worse than a constant" if harms else "does not beat a constant beyond doubt"
+        return f"The model {claim}: {scores}. {_on_doubt(validation, metric)}"
+    if unbeaten:
+        return f"The model beats a constant ({scores}) but {_relation(validation, unbeaten[0], metric)}."
+    if len(baselines) == 1:
+        return f"The model beats a constant: {scores}."
+    scores = _against(validation, baselines[0], metric)
+    return f"The model beats every baseline: {scores} for the best of them, {_BASELINES[baselines[0]]}."
 
 
 def _on_intervals(evaluation: Evaluation) -> list[str]:

@@ -212,6 +212,49 @@ def test_ids_and_counters_are_no_features_but_measurements_are(loaded, tmp_path)
     assert loaded(tmp_path / "t.csv", target="y", features="sample").data.X.columns == ["sample"]
 
 
+ROWS, TWICE, TENS = np.arange(60), np.arange(120) % 60, np.arange(600) // 10
+
+
+@pytest.mark.parametrize(
+    ("form", "ids", "items", "is_id"),
+    [
+        *(
+            (form, ROWS, ROWS, True)
+            for form in ("2021-{:04}", "#{}", "1{:02}/22", "1{:02}-ABC-7", "Lot {}, 4")
+        ),
+        ("S{}", np.arange(6).clip(1), np.arange(6), True),
+        ("S{}", ROWS % 48, ROWS, True),
+        ("S{}", ROWS.clip(max=40), ROWS, True),
+        ("S{}", TWICE, TWICE, True),
+        ("{}", TWICE, TWICE, True),
+        ("S{}", TWICE, np.arange(120), False),
+        ("{}", TWICE, np.arange(120), False),
+        ("S{}", TWICE // 6, TWICE // 6 % 2, False),
+    ],
+)
+def test_text_that_does_not_come_again_is_an_id_whatever_its_spelling(
+    loaded, tmp_path, form, ids, items, is_id
+):
+    x, y = np.random.default_rng(0).random((2, 120))[:, items]
+    table = {"": range(len(ids)), "sample": list(map(form.format, ids)), "x": x, "y": y}
+    assert ("sample" not in loaded(written(tmp_path / "t.csv", table), target="y").data.X.columns) == is_id
+
+
+def test_text_that_no_two_bags_share_is_an_id_in_either_file(loaded, tmp_path):
+    names = {"name": TENS.clip(1), "tube": np.arange(600) // 5, "site": TENS % 6, "part": np.arange(600) % 10}
+    table = {name: [f"{name}{k}" for k in values] for name, values in names.items()}
+    points = written(tmp_path / "t.csv", table | {"b": TENS})
+    labels = written(
+        tmp_path / "y.csv", {"b": ROWS, "y": ROWS / 7, "age": ROWS, "case": [f"7-{k}" for k in ROWS]}
+    )
+    options = {"bag": "b", "target": "y", "labels": labels}
+
+    choice = loaded(points, covariates="*e", **options).reading.choice
+
+    assert ([column.name for column in choice.used], choice.covariates) == (["part", "site"], ["age"])
+    assert loaded(points, covariates="case", **options).reading.choice.covariates == ["case"]
+
+
 def test_a_counter_is_a_measurement_where_it_is_the_only_column(loaded, tmp_path):
     assert loaded(
         written(tmp_path / "t.csv", {"x": range(9), "y": np.arange(9) / 2}), target="y"

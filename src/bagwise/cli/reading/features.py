@@ -1,32 +1,16 @@
 """Which columns are features, and why the others are not."""
 
-import re
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import polars as pl
 
-from bagwise.cli.reading.cells import as_written
+from bagwise.cli.reading.ids import COUNTER, FEWEST_ROWS, IdFinder, is_id, says_id
 from bagwise.cli.reading.inputs import Tables
-from bagwise.cli.reading.names import natural_key, split_names, words
-from bagwise.cli.reading.per_bag import numbered
+from bagwise.cli.reading.names import natural_key, split_names
 from bagwise.cli.request import Request
-from bagwise.io.columns import kind_of, read_column, read_ids
-from bagwise.io.layout import UNNAMED
+from bagwise.io.columns import kind_of, read_column
 from bagwise.io.sheet import FileError, Sheet, listing, name_key
-
-_ID_NAME = re.compile(
-    rf"^(unnamed|rownames?$|row( ?(n|no|num|number|index))?$|index$|level 0$|index level \d)"
-    rf"|^{UNNAMED}|(^| )(id|uid|uuid|guid|key|idx|no|nr|serial|barcode)$|^id "
-)
-# Measurements that may well run 1, 2, 3 down the rows.
-_SCALE_NAME = re.compile(
-    r"(^| )(t|time|year|month|week|day|hour|minute|age|dose|depth|size|cycle|step)s?( |$)"
-)
-_NOT_A_WORD = r"^[^\p{L}]*$|^[-+.,\d]+[eE][-+]?\d+$|^\d+\W\w{3,9}\W\d+|^\d+\W\d+\W\d+[T ]|^\p{L}+\.? \d+, \d+"
-_FRACTION = r"-?\d*[.,]\d*[1-9]\d*([eE][-+]?\d+)?"
-_FEWEST_ROWS = 5
-_COUNTER = "a row counter"
 
 
 @dataclass
@@ -53,17 +37,24 @@ def choose_features(
     points, choice = tables.points, Choice(categorical=tables.select(request.categorical, "--categorical"))
     dropped, own = tables.select(request.drop, "--drop"), points.cells.columns
     named, extra = (_named(tables, request, option, barred, roles) for option in ("features", "covariates"))
-    forced = {*named, *extra} - set(dropped)
+    finder, forced = IdFinder.of(tables, points), {*named, *extra} - set(dropped)
+    # A pattern is no reason to learn from text that names the items.
+    for name in sorted(forced - set(choice.categorical) - _spelled(request, forced), key=natural_key):
+        judge = finder if name in own else IdFinder.of(tables, tables.home(name))
+        if reason := judge.why_id(name, text_only=True):
+            choice.left_out[name] = reason
+            choice.ids += [name] * (name in own)
+            forced.remove(name)
     choice.covariates = sorted(forced - set(own), key=natural_key)
     for name in sorted(own, key=natural_key):
         if name in forced:
             choice.used.append(choice.read(points, name))
-        elif name in barred or name in roles:
+        elif name in barred or name in roles or name in choice.left_out:
             continue
         elif name in dropped or set(named) & set(own):
             choice.left_out[name] = "as asked"
             choice.ids += [name] * is_id(name)
-        elif name not in choice.categorical and (reason := _why_id(tables, name)):
+        elif name not in choice.categorical and (reason := finder.why_id(name)):
             choice.left_out[name] = reason
             choice.ids.append(name)
         else:
@@ -71,9 +62,15 @@ def choose_features(
     if not choice.used:
         _last_resort(points, choice)
     for name in () if tables.labels is None else tables.labels.cells.columns:
-        if name not in (*barred, *roles, *choice.covariates, *own):
+        if name not in (*barred, *roles, *choice.covariates, *own, *choice.left_out):
             choice.left_out[name] = "in the labels file; --covariates adds it"
     return choice
+
+
+def _spelled(request: Request, names: Collection[str]) -> set[str]:
+    """Those of these columns that --features or --covariates gives in full."""
+    keys = set(map(name_key, split_names([*request.features, *request.covariates], list(names))))
+    return {name for name in names if name_key(name) in keys}
 
 
 def _named(
@@ -96,7 +93,7 @@ def _consider(sheet: Sheet, name: str, choice: Choice, is_sample: bool) -> None:
         choice.left_out[name] = "neither numbers, dates nor words"
         return
     # The order of shop_id means nothing, while that of floor_no may.
-    if _says_id(name) and name not in choice.categorical:
+    if says_id(name) and name not in choice.categorical:
         choice.categorical.append(name)
     column = choice.read(sheet, name)
     if is_sample:  # What is constant or empty here may not be in the other rows.
@@ -111,82 +108,16 @@ def _consider(sheet: Sheet, name: str, choice: Choice, is_sample: bool) -> None:
 
 def _fewest_filled(column: pl.Series) -> int:
     """A handful of words that never repeat are remarks, though too few to be told for free text."""
-    is_remarks = kind_of(column) == "category" and column.count() < _FEWEST_ROWS
-    return _FEWEST_ROWS if is_remarks and column.drop_nulls().is_unique().all() else 3
+    is_remarks = kind_of(column) == "category" and column.count() < FEWEST_ROWS
+    return FEWEST_ROWS if is_remarks and column.drop_nulls().is_unique().all() else 3
 
 
 def _last_resort(sheet: Sheet, choice: Choice) -> None:
     """Where 1, 2, 3 is all there is to predict from, and is not named as an id, it is a measurement."""
-    counters = [name for name, why in choice.left_out.items() if why == _COUNTER and not is_id(name)]
+    counters = [name for name, why in choice.left_out.items() if why == COUNTER and not is_id(name)]
     if len(counters) != 1 or "as asked" in choice.left_out.values():
         reasons = "".join(f" {name!r} is left out: {why}." for name, why in list(choice.left_out.items())[:4])
         raise FileError(f"{sheet.path} has no column to predict from.{reasons} Name some with --features.")
     choice.used.append(choice.read(sheet, counters[0]))
     choice.ids.remove(counters[0])
     del choice.left_out[counters[0]]
-
-
-def is_id(name: str) -> bool:
-    """Whether a column is named as an id is."""
-    return name in ("#", "№") or bool(_ID_NAME.search(words(name)))
-
-
-def _says_id(name: str) -> bool:
-    return words(name).split()[-1:] == ["id"]
-
-
-def _why_id(tables: Tables, name: str) -> str | None:
-    """Why a column names rows or bags rather than describing them; None if it describes them."""
-    sheet = tables.points
-    column, by_name = sheet.cells[name], is_id(name)
-    if column.dtype.is_nested() or column.dtype.is_temporal() or column.dtype in (pl.Binary, pl.Boolean):
-        return None
-    # Fractions are measurements, even of NO or of an index, unless the name says id in so many letters.
-    if not _says_id(name) and all(re.fullmatch(_FRACTION, str(column[row])) for row in (0, -1)):
-        return None
-    spread = replace(sheet, cells=column.drop_nulls().gather_every(1 + column.count() // 1000).to_frame())
-    some = read_ids(spread, name).drop_nulls()
-    is_whole = bool(some.str.contains(r"^[0-9]+(\.0+)?$").all()) and not _SCALE_NAME.search(words(name))
-    is_text = 2 * some.str.contains(_NOT_A_WORD).sum() < len(some)
-    if not (some.len() and (by_name or is_whole or is_text)) or (len(some) < _FEWEST_ROWS and not by_name):
-        return None
-    is_varied = some.n_unique() > 0.9 * len(some)
-    if not (is_varied or tables.keys):
-        return None
-    ids = as_written(sheet, name)
-    if is_varied and is_whole and _counts(ids.drop_nulls(), tables.n_rows):
-        return _COUNTER
-    if is_varied and (by_name or is_text) and ids.n_unique() > 0.9 * ids.count():
-        return "a unique id" if by_name or ids.n_unique() == len(ids) else "free text, different in most rows"
-    return _why_id_in_bags(tables, ids, by_name, is_text, is_whole) if tables.keys else None
-
-
-def _counts(ids: pl.Series, n_rows: int) -> bool:
-    """Whether whole numbers are all different and (but for rows that were deleted) leave none out."""
-    numbers = ids.cast(pl.Float64, strict=False).to_numpy()
-    span, n = numbers.max() - numbers.min() + 1, max(len(ids), n_rows)
-    return bool(ids.n_unique() == len(ids) and 0.99 * n <= span <= (1.1 * n if n >= 50 else n))
-
-
-def _why_id_in_bags(
-    tables: Tables, ids: pl.Series, by_name: bool, is_text: bool, is_whole: bool
-) -> str | None:
-    rows = numbered([tables.points.cells[key] for key in tables.keys])
-    value, keys = pl.col("value"), rows.columns
-    number = value.cast(pl.Float64, strict=False)
-    rows = rows.with_columns(value=ids)
-    head = rows[:20_000]
-    if (
-        head.n_unique(keys) < head.n_unique() < head.height
-    ):  # It neither is constant in bags nor never repeats.
-        return None
-    bags = rows.group_by(keys).agg(n=pl.len(), distinct=value.n_unique(), low=number.min(), high=number.max())
-    if (bags["distinct"] == 1).all():
-        names_bags = ids.n_unique() == bags.height and (by_name or bags.height >= _FEWEST_ROWS)
-        is_id = names_bags and (by_name or is_text or (is_whole and _counts(ids.unique(), 0)))
-        return "another name for the bag" if is_id else None
-    if not (bags["distinct"] == bags["n"]).all():
-        return None
-    runs = is_whole and (bags["low"] <= 1).all() and (bags["high"] - bags["low"] + 1 == bags["n"]).all()
-    # In bags of one size, 1 to n is as likely a position, which the other columns are read against.
-    return "a counter within each bag" if by_name or (runs and bags["n"].n_unique() > 1) else None

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from bagwise.cli.reading.cells import PerBag
-from bagwise.cli.reading.features import is_id
+from bagwise.cli.reading.ids import is_id
 from bagwise.cli.reading.inputs import Hints, Tables, open_tables
 from bagwise.cli.reading.per_bag import Gathered, gather
 from bagwise.cli.request import Source

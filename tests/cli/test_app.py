@@ -111,7 +111,7 @@ def test_a_run_that_is_stopped_while_writing_leaves_the_earlier_model(
     runs, refusal, tmp_path, monkeypatch, stop
 ):
     (tmp_path / "model").write_text("earlier")
-    monkeypatch.setattr(fit, "fitted", lambda *_: bagwise.load(runs.model))
+    monkeypatch.setattr(fit, "fitted_on_all", lambda *_: (bagwise.load(runs.model), []))
     monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(stop))
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     try:

@@ -35,7 +35,7 @@ def leaking(loaded, tmp_path):
         ({"a": A, "b": B, "c": C, "y": A + B + C}, "abc"),
         ({"a": 1e9 + 1e4 * A + B, "b": 1e9 + 1e4 * A, "y": B}, "ab"),
         ({"a": A, "b": B, "c": C, "y": A / B**2}, "ab"),
-        ({"a": A, "b": B, "c": C, "y": A + B + C + 0.3 * rng.normal(size=N)}, None),
+        ({"a": A, "b": B, "c": C, "y": A + B + C + 0.7 * rng.normal(size=N)}, None),
         ({"a": np.r_[1e6, 2e6, A[2:]], "y": np.r_[1e6, 2e6, B[2:]]}, None),
         ({"a": A, "y": np.arange(N) == 0}, None),
     ],

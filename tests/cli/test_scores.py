@@ -7,9 +7,9 @@ from sklearn.metrics import roc_auc_score
 
 from bagwise.cli.evaluation.scores import auc, mean_score, r2, root, sign_flip_p_value
 from bagwise.cli.evaluation.splits import Split
-from bagwise.cli.evaluation.validation import Validation
+from bagwise.cli.evaluation.validation import CrossValidated
 from bagwise.cli.evaluation.verdict import _against_baselines, number
-from bagwise.cli.training import forward_folds
+from bagwise.data.splits import forward_folds
 
 
 def of(values):
@@ -61,7 +61,7 @@ def test_only_a_difference_that_is_known_to_be_small_is_called_level(model, line
     errors = {"model": model, "linear": linear, "constant": 10}
     scores = {name: {"rmse": root(of(np.broadcast_to(e, 60) ** 2))} for name, e in errors.items()}
     split = Split("grouped", "", [], np.arange(60) % n_clusters)
-    assert words in _against_baselines(Validation(split, None, scores, None, None), "rmse")
+    assert words in _against_baselines(CrossValidated(split, None, scores), "rmse")
 
 
 def test_errors_of_rmse_r2_and_auc_match_their_spread_over_many_samples():

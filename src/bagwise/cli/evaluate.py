@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from bagwise.cli.evaluation.splits import choose_splits
-from bagwise.cli.evaluation.validation import Evaluation, Validation, evaluate
+from bagwise.cli.evaluation.validation import CrossValidated, Evaluation, evaluate
 from bagwise.cli.evaluation.verdict import (
     beats,
     beats_baselines,
@@ -48,6 +48,8 @@ def run(
         estimator = make_estimator(request, loaded.reading.label, loaded.data.has_bags)
         splits = choose_splits(loaded, folds, request.seed, test_all=output is not None)
         evaluation = evaluate(estimator, loaded, splits, interval or COVERAGE, for_figures=report is not None)
+    for text in evaluation.cautions:
+        note(f"warning: {text}")
     if report is not None:
         from bagwise.cli.evaluation.report import make_page
 
@@ -63,7 +65,7 @@ def run(
 
 
 def _as_text(evaluation: Evaluation) -> str:
-    name = type(evaluation.main.last_model).__name__
+    name = type(evaluation.model).__name__
     blocks = [
         f"{name} on {validation.split.description} (± standard error):\n{aligned(score_table(validation))}"
         for validation in evaluation.validations
@@ -74,7 +76,7 @@ def _as_text(evaluation: Evaluation) -> str:
     return "\n" + "\n\n".join([*blocks, "\n".join(verdict(evaluation))])
 
 
-def _split_as_json(validation: Validation) -> dict[str, Any]:
+def _split_as_json(validation: CrossValidated) -> dict[str, Any]:
     def finite(value: float) -> float | None:
         return value if math.isfinite(value) else None
 
@@ -97,7 +99,7 @@ def _as_json(evaluation: Evaluation) -> dict[str, Any]:
     main, metric = evaluation.main, evaluation.task.metric
     return {
         "data": account(evaluation.loaded),
-        "model": type(main.last_model).__name__,
+        "model": type(evaluation.model).__name__,
         "metric": metric,
         "interval": evaluation.coverage if "coverage" in main.scores["model"] else None,
         **_split_as_json(main),
@@ -108,6 +110,7 @@ def _as_json(evaluation: Evaluation) -> dict[str, Any]:
         "column_shares": evaluation.shares,
         "dominant_column": dominant_column(evaluation),
         "suspected_leak": evaluation.leak and evaluation.leak.columns,
+        "warnings": evaluation.cautions,
         "verdict": verdict(evaluation),
     }
 

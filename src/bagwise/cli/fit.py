@@ -8,7 +8,7 @@ from bagwise.cli.reading.account import describe
 from bagwise.cli.reading.dataset import load_dataset
 from bagwise.cli.request import Request, check_outputs
 from bagwise.cli.terminal import note, progress, say
-from bagwise.cli.training import fitted, make_estimator
+from bagwise.cli.training import fitted_on_all, make_estimator
 from bagwise.io.folder import is_table_file
 from bagwise.io.model_file import write_model
 from bagwise.io.sheet import FileError
@@ -30,7 +30,9 @@ def run(output: Path, **options: Any) -> None:
         model = make_estimator(request, label, data.has_bags)
         name = type(model).__name__
         progress(f"Fitting a {name}")
-        model = fitted(model, data)
+        model, cautions = fitted_on_all(model, loaded)
+    for text in cautions:
+        note(f"warning: {text}")
     if hasattr(model, "diagnostics_"):
         say(str(model.diagnostics_))
     progress(f"Writing {output}")

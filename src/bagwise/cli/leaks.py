@@ -13,9 +13,9 @@ from bagwise.distribution.encoding import size_cap, spread_positions
 from bagwise.io.sheet import listing
 from bagwise.multiobs.observations import as_observations
 
-# A formula's errors are below this share of the label's interquartile range (R² over 0.9998 for a normal
-# label). That leaves room for rounding to three digits, and measured relations are seldom so close.
-_TOLERANCE = 0.01
+# A formula's errors are below this share of the label's interquartile range (R² over 0.998 for a normal
+# label). That leaves room for rounding to two digits, and measured relations are seldom so close.
+_TOLERANCE = 0.03
 # How likely the best of all formulas of its length may be to fit as well by chance.
 _CHANCE = 1e-3
 # These bound the work, to about a second.

@@ -1,17 +1,19 @@
 """The estimator that a request asks for, and its fit."""
 
-from itertools import pairwise
+import re
+import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 import bagwise
-from bagwise.cli.reading.dataset import Dataset
+from bagwise.cli.reading.cells import show_id
+from bagwise.cli.reading.dataset import Dataset, Loaded
 from bagwise.cli.reading.labels import Label
 from bagwise.cli.request import Request
-from bagwise.data.arrays import Floats
-from bagwise.data.splits import Folds
+from bagwise.data.repairs import DataRepairWarning
+from bagwise.data.splits import forward_folds
 
 
 def make_estimator(request: Request, label: Label, has_bags: bool) -> Any:
@@ -20,18 +22,6 @@ def make_estimator(request: Request, label: Label, has_bags: bool) -> Any:
     if not has_bags or request.replicate or label.form != "target":
         return bagwise.MeanVarianceRegressor(random_state=request.seed)
     return (bagwise.BagClassifier if label.classes else bagwise.BagRegressor)(random_state=request.seed)
-
-
-def forward_folds(times: Floats, n_folds: int = 5) -> Folds:
-    """The later two thirds in consecutive periods, each with all earlier items to train on."""
-    ordered = np.sort(times)
-    starts = ordered[(np.linspace(1 / 3, 1, n_folds, endpoint=False) * len(times)).astype(int)]
-    later = ordered[ordered > ordered[0]]
-    edges = np.append(np.unique(starts.clip(min=later[0])), np.inf) if len(later) else np.zeros(0)
-    return [
-        (np.flatnonzero(times < start), np.flatnonzero((times >= start) & (times < stop)))
-        for start, stop in pairwise(edges)
-    ]
 
 
 def _folds(model: Any, data: Dataset) -> Any:
@@ -53,3 +43,31 @@ def fitted(estimator: Any, data: Dataset) -> Any:
     extra = {} if data.replicates is None else {"replicates": data.replicates}
     model.fit(data.X, data.y, sample_weight=data.weights, groups=groups, **extra)
     return model.set_params(cv=None)
+
+
+def fitted_on_all(estimator: Any, loaded: Loaded) -> tuple[Any, list[str]]:
+    """The model that `fit` writes, and its warnings about the data, each once and in the file's terms."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        model = fitted(estimator, loaded.data)
+    texts = (
+        _in_files_terms(str(each.message), loaded)
+        if each.category is DataRepairWarning
+        else str(each.message)
+        for each in caught
+    )
+    return model, list(dict.fromkeys(texts))
+
+
+def _in_files_terms(message: str, loaded: Loaded) -> str:
+    """An estimator counts rows from 0 in the order it was given them, which is not the file's."""
+    data, tables = loaded.data, loaded.reading.tables
+
+    def name(match: re.Match[str]) -> str:
+        item = int(match[1])
+        if data.has_bags or tables.scan is not None:
+            return f"{data.noun} {show_id(data.ids.row(item))!r}"
+        place = tables.points.locate(int(data.places[item]))
+        return place.removeprefix(f"{tables.points.path}, ")
+
+    message = re.sub(r"(?<!')\brow (\d+)", name, message).replace(" rows ", f" {data.noun}s ")
+    return message.replace("declare them as replicates", "name their setting with --replicate")

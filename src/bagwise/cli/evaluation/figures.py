@@ -106,6 +106,8 @@ def _calibration(ax: Any, evaluation: Evaluation) -> None:
     }
     ends[evaluation.coverage] = _intervals(evaluation)
     plot.CalibrationDisplay.from_predictions(_first_target(evaluation.loaded.data.y, 1), ends, ax=ax)
+    if isinstance(y := evaluation.loaded.data.y, np.ndarray) and y.ndim > 1:
+        ax.set_ylabel(f"Observed coverage of {_short(evaluation.loaded.reading.label.columns[0])}")
 
 
 def _roc(ax: Any, evaluation: Evaluation) -> None:
@@ -129,7 +131,7 @@ def _roc(ax: Any, evaluation: Evaluation) -> None:
 def _spread(ax: Any, evaluation: Evaluation) -> None:
     predicted = evaluation.main.held_out.columns["prediction"][0]
     ax.hist(predicted[np.isfinite(predicted)], bins=30, color=MAIN)
-    name = evaluation.main.last_model.property.replace("_", " ")
+    name = evaluation.model.property.replace("_", " ")
     ax.set(xlabel=f"Predicted {name}", ylabel=f"{evaluation.loaded.data.noun.title()}s")
     ax.locator_params(nbins=5)
 

@@ -80,6 +80,10 @@ def _add_verdict(body: Element, evaluation: Evaluation) -> None:
     box = _add(body, "section", css="verdict good" if is_good else "verdict")
     for sentence in verdict(evaluation):
         _add(box, "p", sentence)
+    if evaluation.cautions:
+        _add(body, "h2", "Warnings")
+    for text in evaluation.cautions:
+        _add(body, "p", text)
 
 
 def _add_scores(body: Element, evaluation: Evaluation) -> None:
@@ -109,7 +113,7 @@ def _add_terms(body: Element, evaluation: Evaluation) -> None:
 
 
 def _title(evaluation: Evaluation) -> str:
-    names, model = evaluation.loaded.reading.label.columns, evaluation.main.last_model
+    names, model = evaluation.loaded.reading.label.columns, evaluation.model
     label = ", ".join(names) if len(names) <= 3 else f"{names[0]} to {names[-1]}"
     what = f"the {model.property.replace('_', ' ')} of " if hasattr(model, "property") else ""
     return f"Predicting {what}{label}"
@@ -131,5 +135,5 @@ def make_page(evaluation: Evaluation) -> str:
     _add(body, "h2", "How the columns were used")
     _add_table(body, uses(evaluation.loaded), has_header=False)
     _add_terms(body, evaluation)
-    _add(body, "footer", f"{type(evaluation.main.last_model).__name__}, bagwise {__version__}")
+    _add(body, "footer", f"{type(evaluation.model).__name__}, bagwise {__version__}")
     return f"<!DOCTYPE html>\n{tostring(page, encoding='unicode', method='html')}\n"

@@ -1,15 +1,19 @@
 """How `evaluate` holds data out, and how it says so."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from bagwise.cli.reading.dataset import Dataset, Loaded
-from bagwise.cli.training import forward_folds
 from bagwise.data.arrays import Floats, Ints
-from bagwise.data.splits import Folds, make_folds, merge_groups
+from bagwise.data.copies import find_copies
+from bagwise.data.equality import equal_rows
+from bagwise.data.splits import Folds, forward_folds, merge_groups
 from bagwise.data.table import as_table
-from bagwise.io.sheet import FileError, counted, listing
+from bagwise.data.validation import Validation
+from bagwise.distribution.fingerprints import equal_bags
+from bagwise.io.sheet import counted, listing
 
 _FEW_BAGS, _N_ROUNDS = 200, 3
 _N_FOLDS, _N_REGIONS, _N_PERIODS = 5, 10, 30
@@ -20,12 +24,33 @@ _FEWEST_SETTINGS = 30
 
 @dataclass(frozen=True)
 class Split:
-    """One or more rounds of folds. The errors of items in one of the `clusters` depend on each other."""
+    """One or more rounds of folds. The errors of items in one of the `clusters` depend on each other.
+
+    The `copies` are the items that a fit leaves out as repeats of others, and so must a baseline.
+    """
 
     name: str
     description: str
     rounds: list[Folds]
     clusters: Ints | None
+    copies: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+
+
+@dataclass(frozen=True)
+class _Bonds:
+    """Codes that `replicates` or copies share, and that `ties` do: items with equal features."""
+
+    n_items: int
+    replicates: Ints | None
+    ties: Ints | None
+    copies: Ints
+    remark: str
+
+    def plan(self, cv: Any, **options: Any) -> Validation:
+        return Validation.plan(self.n_items, cv, replicates=self.replicates, ties=self.ties, **options)
+
+    def split(self, name: str, text: str, rounds: list[Folds], clusters: Ints | None) -> Split:
+        return Split(name, text + self.remark, rounds, clusters, self.copies)
 
 
 def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: bool = False) -> list[Split]:
@@ -34,12 +59,12 @@ def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: b
     Unless `n_folds` is given, large data gets fewer fits, as each takes long and tests plenty.
     """
     data, roles = loaded.data, loaded.reading.roles
-    ties, remark = _ties(data, roles)
+    bonds = _bonds(data, roles)
     is_large = n_folds is None and len(data) > _MANY_ITEMS
     n_hard_folds = n_folds or (2 if is_large else _N_FOLDS)
     if data.times is not None:
-        return [_forward(data.times, roles["time"], ties, n_hard_folds, remark)]
-    shuffled = _shuffled(loaded, merge_groups(data.groups, ties), n_folds or _N_FOLDS, seed, remark)
+        return [_forward(data.times, roles["time"], bonds, n_hard_folds)]
+    shuffled = _shuffled(loaded, bonds, n_folds or _N_FOLDS, seed)
     splits = [_first_folds(shuffled) if is_large and not test_all else shuffled]
     if data.clues is None:
         return splits
@@ -49,11 +74,11 @@ def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: b
         # Items without a date count as old, so that they are only ever trained on.
         ranks = np.unique(np.nan_to_num(times, nan=-np.inf), axis=0, return_inverse=True)[1].ravel()
         if ranks.max() >= 2 and (ranks < ranks.max()).sum() >= 2 * _FEWEST_TO_FIT:
-            splits.append(_forward(ranks.astype(float), clues.time, ties, n_hard_folds, remark))
+            splits.append(_forward(ranks.astype(float), clues.time, bonds, n_hard_folds))
     if clues.place and (regions := _regions(places, clues.in_degrees, seed)) is not None:
-        folds = make_folds(len(data), groups=regions, n_folds=max(3, n_hard_folds), random_state=seed)
+        folds = bonds.plan(None, groups=regions, seed=seed).folds(max(3, n_hard_folds))
         text = f"{len(folds)} folds of whole regions, {_N_REGIONS} in all, drawn from {listing(clues.place)}"
-        splits.append(Split("blocked", text, [make_folds(len(data), groups=ties, cv=folds)], regions))
+        splits.append(bonds.split("blocked", text, [folds], regions))
     return splits
 
 
@@ -67,51 +92,60 @@ def _first_folds(split: Split) -> Split:
     return replace(split, description=f"{n_needed} of {split.description}", rounds=[folds[:n_needed]])
 
 
-def _ties(data: Dataset, roles: dict[str, list[str]]) -> tuple[Ints | None, str]:
-    """Replicates, which must share a fold, and words that say so."""
-    if data.replicates is not None:
-        return data.replicates, f"; the replicates of one {listing(roles['replicate'])} stay together"
-    if data.has_bags:
-        return None, ""
-    from bagwise.multiobs.replicates import tie_codes
-
+def _bonds(data: Dataset, roles: dict[str, list[str]]) -> _Bonds:
+    """What must share a fold, and words that say so."""
+    features = equal_bags(data.X) if data.has_bags else as_table(data.X).values
+    replicates, copies, together = data.replicates, np.zeros(0, np.int64), []
+    if replicates is None and isinstance(data.y, np.ndarray):
+        is_text = data.y.dtype.kind in "OU"
+        labels = np.unique(data.y, return_inverse=True)[1].reshape(data.y.shape) if is_text else data.y
+        found = find_copies(features, labels.astype(float))
+        ties, copies = found.ties, np.flatnonzero(found.dropped)
+        if len(copies):
+            replicates, together = found.originals, ["copies"]
+    else:
+        ties = features.astype(np.int64) if data.has_bags else equal_rows(features)
+        together = [f"the replicates of one {listing(roles['replicate'])}"] if replicates is not None else []
     if data.neighborhoods is not None and len(np.unique(data.neighborhoods)) >= _FEWEST_SETTINGS:
-        return data.neighborhoods, "; neighbours that were sampled together stay together"
-    ties = tie_codes(as_table(data.X).values)
-    if _FEWEST_SETTINGS <= ties.max() + 1 < len(data):
-        return ties, "; rows with equal features stay together"
-    return None, ""
+        remark = "; neighbours that were sampled together stay together"
+        return _Bonds(len(data), replicates, merge_groups(data.neighborhoods, ties), copies, remark)
+    n_settings = int(ties.max()) + 1
+    adds_ties = n_settings < (len(data) if replicates is None else len(np.unique(replicates)))
+    is_design = adds_ties and not data.has_bags and n_settings < _FEWEST_SETTINGS
+    if adds_ties and not is_design:
+        together.append(f"{data.noun}s with equal features")
+    remark = f"; {' and '.join(together)} stay together" * bool(together)
+    remark += f"; the scores hold for the {n_settings} settings that were tried, not for new ones" * is_design
+    return _Bonds(len(data), replicates, None if is_design else ties, copies, remark)
 
 
-def _shuffled(loaded: Loaded, units: Ints | None, n_folds: int, seed: int, remark: str) -> Split:
+def _shuffled(loaded: Loaded, bonds: _Bonds, n_folds: int, seed: int) -> Split:
     data, reading = loaded.data, loaded.reading
-    if units is not None and not np.ptp(units):
-        raise FileError(
-            f"{reading.tables.points.path}: replicates link all groups of {listing(reading.roles['group'])}, "
-            "so none can be held out. Choose other groups."
-        )
     classifies = data.has_bags and reading.label.classes and isinstance(data.y, np.ndarray)
     strata = np.unique(data.y, return_inverse=True)[1] if classifies else None
     n_rounds = _N_ROUNDS if classifies and len(data) <= _FEW_BAGS else 1
-    rounds = [
-        make_folds(len(data), groups=units, n_folds=n_folds, strata=strata, random_state=seed + number)
-        for number in range(n_rounds)
-    ]
+    plans = [bonds.plan(None, groups=data.groups, strata=strata, seed=seed + k) for k in range(n_rounds)]
+    rounds = [plan.folds(n_folds) for plan in plans]
     name = "grouped" if data.groups is not None else "stratified" if classifies else "shuffled"
     what = f"{data.noun}s" if data.groups is None else f"whole groups by {listing(reading.roles['group'])}"
     text = f"{len(rounds[0])} {'shuffled stratified' if classifies else 'shuffled'} folds of {what}"
-    return Split(name, text + f", repeated {n_rounds} times" * (n_rounds > 1) + remark, rounds, units)
+    text += f", repeated {n_rounds} times" * (n_rounds > 1)
+    if plans[0].crossed is None:
+        return bonds.split(name, text, rounds, plans[0].units)
+    remark = f"; no fold is fitted on other groups' {data.noun}s at the settings that it tests"
+    return replace(bonds, remark=remark).split(name, text, rounds, plans[0].units)
 
 
-def _forward(times: Floats, names: list[str], ties: Ints | None, n_folds: int, remark: str) -> Split:
-    folds = make_folds(len(times), groups=ties, cv=forward_folds(times, n_folds))
+def _forward(times: Floats, names: list[str], bonds: _Bonds, n_folds: int) -> Split:
+    plan = bonds.plan(forward_folds(times, n_folds))
+    folds = plan.folds()
     folds = [fold for fold in folds if len(fold[0]) >= _FEWEST_TO_FIT] or folds
-    text = (
-        f"{counted(len(folds), 'period')} forward in {listing(names)}, each predicted from the past{remark}"
-    )
+    text = f"{counted(len(folds), 'period')} forward in {listing(names)}, each predicted from the past"
+    text += "; replicates and copies of what is tested are left out of that past" * (plan.units is not None)
     # Errors that are close in time depend on each other, so short periods are the units, if there are enough.
     periods = np.searchsorted(np.sort(times), times) * _N_PERIODS // len(times)
-    return Split("forward", text, [folds], periods if len(np.unique(periods)) >= _N_PERIODS // 2 else ties)
+    clusters = periods if len(np.unique(periods)) >= _N_PERIODS // 2 else plan.units
+    return Split("forward", text, [folds], clusters, bonds.copies)
 
 
 def _regions(places: Floats, in_degrees: bool, seed: int) -> Ints | None:

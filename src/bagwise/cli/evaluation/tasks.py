@@ -35,7 +35,7 @@ class Task(Protocol):
     metric: str
 
     def test(self, model: Any, train: Ints, test: Ints) -> tuple[dict[str, Array], dict[Any, Floats]]:
-        """The columns and the extras of `HeldOut` for one fold."""
+        """The columns and the extras of `HeldOut` for one fold. Baselines learn from `train`."""
 
     def score(self, held_out: HeldOut) -> Scores:
         """Each method's scores, the model's first."""

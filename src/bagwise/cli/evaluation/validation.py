@@ -15,22 +15,21 @@ from bagwise.cli.importance import column_shares
 from bagwise.cli.leaks import Leak, find_leak
 from bagwise.cli.reading.dataset import Dataset, Loaded
 from bagwise.cli.terminal import note, progress
-from bagwise.cli.training import fitted, forward_folds
+from bagwise.cli.training import fitted, fitted_on_all
 from bagwise.data.arrays import Array, Ints
+from bagwise.data.splits import forward_folds
 from bagwise.distribution.size_curve import BagSizeCurve, bag_size_curve
 
 _FEWEST_FOR_CURVE = 20
 
 
 @dataclass(frozen=True)
-class Validation:
-    """The results under one split. `last_model` was fitted without the items `last_test`."""
+class CrossValidated:
+    """The results under one split."""
 
     split: Split
     held_out: HeldOut
     scores: Scores
-    last_model: Any
-    last_test: Ints
 
     def error_of(self, score: Score) -> float:
         return score.standard_error(self.split.clusters)
@@ -48,18 +47,23 @@ class Validation:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """All that `evaluate` found. The first validation is under the split that the options ask for."""
+    """All that `evaluate` found. The first validation is under the split that the options ask for.
+
+    `model` is the one that `fit` would write. The `cautions` are its warnings, and the `shares` its columns'.
+    """
 
     loaded: Loaded
+    model: Any
+    cautions: list[str]
     task: Task
     coverage: float
-    validations: list[Validation]
+    validations: list[CrossValidated]
     shares: dict[str, float]
     size_curve: BagSizeCurve | None
     leak: Leak | None
 
     @property
-    def main(self) -> Validation:
+    def main(self) -> CrossValidated:
         return self.validations[0]
 
 
@@ -68,18 +72,18 @@ def evaluate(
 ) -> Evaluation:
     data = loaded.data
     task = make_task(estimator, data, coverage, for_figures)
+    progress("Fitting on all the data")
+    model, cautions = fitted_on_all(estimator, loaded)
     # Folds meet rare categories and extreme values for the first time as a matter of course.
     with warnings.catch_warnings(action="ignore"):
         validations = [_validate(estimator, data, split, task) for split in splits]
         progress("Weighing the columns")
-        main = validations[0]
-        items = main.last_test if len(main.last_test) >= 100 else np.arange(len(data))
-        shares = column_shares(main.last_model, data.take(items).X)
+        shares = column_shares(model, data.X)
         curve = _size_curve(estimator, data) if for_figures else None
-    return Evaluation(loaded, task, coverage, validations, shares, curve, find_leak(loaded))
+    return Evaluation(loaded, model, cautions, task, coverage, validations, shares, curve, find_leak(loaded))
 
 
-def _validate(estimator: Any, data: Dataset, split: Split, task: Task) -> Validation:
+def _validate(estimator: Any, data: Dataset, split: Split, task: Task) -> CrossValidated:
     jobs = [(number, k, *fold) for number, folds in enumerate(split.rounds) for k, fold in enumerate(folds)]
     folds = np.full((len(split.rounds), len(data)), -1)
     found: tuple[dict[Any, list[Any]], ...] = (defaultdict(list), defaultdict(list))
@@ -87,7 +91,7 @@ def _validate(estimator: Any, data: Dataset, split: Split, task: Task) -> Valida
         progress(f"Fitting {split.name} fold {done + 1} of {len(jobs)}")
         try:
             model = fitted(estimator, data.take(train))
-            results = task.test(model, train, test)
+            results = task.test(model, np.setdiff1d(train, split.copies), test)
         except ValueError as error:
             sizes = f"{len(train):,} {data.noun}s to fit and {len(test):,} to test"
             raise ValueError(f"{split.name} fold {k + 1}, with {sizes}: {error}") from error
@@ -99,7 +103,7 @@ def _validate(estimator: Any, data: Dataset, split: Split, task: Task) -> Valida
         {key: _spread(pieces, folds.shape) for key, pieces in parts.items()} for parts in found
     )
     held_out = HeldOut(folds, columns, extras)
-    return Validation(split, held_out, task.score(held_out), model, test)
+    return CrossValidated(split, held_out, task.score(held_out))
 
 
 def _spread(pieces: list[tuple[int, Ints, Array]], shape: tuple[int, ...]) -> Array:

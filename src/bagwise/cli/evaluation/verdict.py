@@ -4,9 +4,9 @@ import numpy as np
 
 from bagwise.cli.evaluation.scores import HIGHER_IS_BETTER
 from bagwise.cli.evaluation.tasks import EVEN_SPREAD
-from bagwise.cli.evaluation.validation import Evaluation, Validation
+from bagwise.cli.evaluation.validation import CrossValidated, Evaluation
+from bagwise.data.equality import equal_rows
 from bagwise.data.table import as_table
-from bagwise.multiobs.replicates import tie_codes
 
 METRIC_NAMES = {
     "rmse": "RMSE",
@@ -42,29 +42,29 @@ def number(value: float, error: float | None = None) -> str:
     return f"{value:{form}}" + ("" if error is None else f" ± {error:{form}}")
 
 
-def _ranked(validation: Validation, metric: str) -> list[str]:
+def _ranked(validation: CrossValidated, metric: str) -> list[str]:
     """The model and the baselines, the best first."""
     sign = -1 if metric in HIGHER_IS_BETTER else 1
     names = [*(name for name in validation.scores if name in _BASELINES), "model"]
     return sorted(names, key=lambda name: sign * validation.scores[name][metric].value)
 
 
-def _baselines(validation: Validation, metric: str) -> list[str]:
+def _baselines(validation: CrossValidated, metric: str) -> list[str]:
     return [name for name in _ranked(validation, metric) if name != "model"]
 
 
-def best_baseline(validation: Validation, metric: str) -> str:
+def best_baseline(validation: CrossValidated, metric: str) -> str:
     return _baselines(validation, metric)[0]
 
 
-def beats(validation: Validation, rival: str, metric: str, method: str = "model") -> bool:
+def beats(validation: CrossValidated, rival: str, metric: str, method: str = "model") -> bool:
     """Cross-validated AUCs vary more than their errors say, so the probabilities must be no worse either."""
     scores = validation.scores
     sound = metric != "auc" or scores[method]["log_loss"].value <= scores["constant"]["log_loss"].value
     return sound and validation.is_better(method, rival, metric)
 
 
-def beats_baselines(validation: Validation, metric: str) -> bool:
+def beats_baselines(validation: CrossValidated, metric: str) -> bool:
     return all(beats(validation, name, metric) for name in _baselines(validation, metric))
 
 
@@ -106,21 +106,21 @@ def _has_replicates(evaluation: Evaluation) -> bool:
     data = evaluation.loaded.data
     if not isinstance(data.y, np.ndarray) or data.replicates is not None:
         return True
-    return not data.has_bags and len(np.unique(tie_codes(as_table(data.X).values))) < 0.95 * len(data)
+    return not data.has_bags and equal_rows(as_table(data.X).values).max() + 1 < 0.95 * len(data)
 
 
-def _against(validation: Validation, baseline: str, metric: str) -> str:
+def _against(validation: CrossValidated, baseline: str, metric: str) -> str:
     ours, theirs = (number(validation.scores[name][metric].value) for name in ("model", baseline))
     return f"{METRIC_NAMES[metric]} {ours} against {theirs}"
 
 
-def _more_needed(validation: Validation) -> str:
+def _more_needed(validation: CrossValidated) -> str:
     return (
         f"it would take more {'groups' if validation.split.name == 'grouped' else 'data'} to rule out chance"
     )
 
 
-def _relation(validation: Validation, baseline: str, metric: str) -> str:
+def _relation(validation: CrossValidated, baseline: str, metric: str) -> str:
     """How the model stands to a baseline that it does not beat. Not knowing is not being level."""
     rival = f"{_BASELINES[baseline]} ({number(validation.scores[baseline][metric].value)})"
     if validation.is_level("model", baseline, metric):
@@ -133,7 +133,7 @@ def _relation(validation: Validation, baseline: str, metric: str) -> str:
     return f"looks worse than {rival}, though {_more_needed(validation)}"
 
 
-def _on_doubt(validation: Validation, metric: str) -> str:
+def _on_doubt(validation: CrossValidated, metric: str) -> str:
     """What else there is to say of a model that does not beat the constant."""
     best, scores = best_baseline(validation, metric), validation.scores
     ours, theirs = (scores[name][metric].value for name in ("model", "constant"))
@@ -148,7 +148,7 @@ def _on_doubt(validation: Validation, metric: str) -> str:
     return "These data do not show that the columns are of use."
 
 
-def _against_baselines(validation: Validation, metric: str) -> str:
+def _against_baselines(validation: CrossValidated, metric: str) -> str:
     baselines, scores = _baselines(validation, metric), _against(validation, "constant", metric)
     unbeaten = [name for name in baselines if not beats(validation, name, metric)]
     if "constant" in unbeaten:
@@ -178,7 +178,7 @@ def _on_intervals(evaluation: Evaluation) -> list[str]:
     return sentences
 
 
-def _on_other_split(evaluation: Evaluation, other: Validation) -> str:
+def _on_other_split(evaluation: Evaluation, other: CrossValidated) -> str:
     metric, ours = evaluation.task.metric, other.scores["model"]
     where, option = (
         ("later times", "--time")
@@ -205,7 +205,7 @@ def _cell(metric: str, value: float, error: float) -> str:
     )
 
 
-def score_table(validation: Validation) -> list[list[str]]:
+def score_table(validation: CrossValidated) -> list[list[str]]:
     """A row of headings, and a row for each method."""
     metrics = list(validation.scores["model"])
     rows = [["", *(METRIC_NAMES[metric] for metric in metrics)]]

@@ -1,6 +1,7 @@
 """All that a model predicts, as the columns of a table, and the writing of such tables."""
 
 import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ COVERAGE = 0.9
 def why_no_interval(model: Any, coverage: float) -> str | None:
     """The model's own words if it was fitted on too little for this coverage."""
     try:
-        model.predict_interval(made_up_item(model), coverage)
+        with warnings.catch_warnings(action="ignore"):  # They would be about an item that is not the user's.
+            model.predict_interval(made_up_item(model), coverage)
     except ValueError as error:
         return str(error)
     return None

@@ -38,7 +38,9 @@ def test_leave_one_out_matches_refitting(outer):
 def test_whole_weights_count_as_copies_of_bags():
     copies, model = np.arange(20) % 3, DistributionRidge(**FIXED)
     repeated = np.repeat(np.arange(20), copies)
-    expected = model.fit(BAGS[repeated], Y[repeated]).predict(NEW)
+    # Labels that differ a little make these repeated measurements, and not accidental copies.
+    apart = 0.1 * (np.diff(repeated, prepend=-1) == 0) - 0.1 * (np.diff(repeated, append=99) == 0)
+    expected = model.fit(BAGS[repeated], (Y[repeated].T + apart).T).predict(NEW)
     assert_allclose(model.fit(BAGS, Y, sample_weight=copies).predict(NEW), expected)
 
 

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, TimeSeriesSplit
 
+from bagwise.data.validation import Validation
 from bagwise.learners.ridge import HoldOut, fit_ridge
 
 GROUPS = np.random.default_rng(1).integers(0, 9, 24)
@@ -19,7 +20,7 @@ def test_shortcuts_match_refitting_scikit_learns_ridge(intercept, n_columns, is_
     labels = np.arange(24) if groups is None else groups
     for train, test in cv.split(X) if cv else LeaveOneGroupOut().split(X, groups=labels):
         expected[test] = peer.fit(X[train], y[train], weights[train]).predict(X[test])
-    design, hold_out = X @ X.T if is_gram else X, HoldOut.plan(24, groups, cv, 0)
+    design, hold_out = X @ X.T if is_gram else X, HoldOut.of(Validation.plan(24, cv, groups=groups))
 
     fit = fit_ridge(design, y, weights, hold_out, alpha=0.3, is_gram=is_gram, intercept=intercept)
 

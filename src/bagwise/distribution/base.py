@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -10,10 +9,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.arrays import Array
 from bagwise.data.encoder import Encoder
-from bagwise.data.source import BagSource, as_source, check_bag_metadata
-from bagwise.data.splits import make_seed
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -47,60 +44,17 @@ class BagEstimator(BaseEstimator):
 
 
 def all_or_nothing(fit: Method) -> Method:
-    """A fit that fails or is interrupted leaves the estimator as it was."""
+    """A fit replaces all fitted attributes, or else, if it fails or is interrupted, none."""
 
     @wraps(fit)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
         draft = copy.copy(self)
+        draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         fit(draft, *args, **kwargs)
-        vars(self).update(vars(draft))
+        self.__dict__ = vars(draft)
         return self
 
     return cast(Method, guarded)
-
-
-@dataclass(frozen=True)
-class Training:
-    """Checked training data. `kept` are the bags, out of `n_given`, whose weight is not zero."""
-
-    source: BagSource
-    y: Array
-    weights: Floats
-    all_groups: Ints | None
-    kept: Ints
-    n_given: int
-    seed: int
-
-    @classmethod
-    def check(
-        cls, bags: Any, y: Any, sample_weight: Any, groups: Any, check_y: Any, random_state: Any, fewest: int
-    ) -> "Training":
-        """`check_y(y, n, ids)` gives the labels as an array."""
-        source = as_source(bags)
-        labels = check_y(y, len(source), source.ids)
-        weights, codes = check_bag_metadata(source, y, sample_weight, groups)
-        kept = np.flatnonzero(weights)
-        if len(kept) < fewest:
-            raise ValueError(
-                f"Too few bags to fit and validate on (n_samples={len(kept)}): pass at least {fewest} "
-                "with a weight above zero."
-            )
-        if codes is not None and np.ptp(codes[kept]) == 0:
-            raise ValueError(
-                "All bags are in a single group, so none can be held out. Pass finer groups, or none."
-            )
-        weighted = source if len(kept) == len(source) else source.take(kept)
-        return cls(weighted, labels[kept], weights[kept], codes, kept, len(source), make_seed(random_state))
-
-    @property
-    def groups(self) -> Ints | None:
-        return None if self.all_groups is None else self.all_groups[self.kept]
-
-    def for_all_bags(self, values: Floats) -> Floats:
-        """Values of the kept bags in the order given, with NaN for the rest."""
-        full = np.full((self.n_given, *values.shape[1:]), np.nan)
-        full[self.kept] = values
-        return full
 
 
 def is_auto(value: Any) -> bool:

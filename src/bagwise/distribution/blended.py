@@ -11,7 +11,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.progress import report
 from bagwise.data.source import BagSource, as_source
-from bagwise.distribution.base import BagEstimator, Training, check_choice
+from bagwise.distribution.base import BagEstimator, check_choice
 from bagwise.distribution.encoding import dense_sets, fair_sample, in_memory, size_cap, spread_positions
 from bagwise.distribution.explanation import ExplainMixin
 from bagwise.distribution.features import BagFeatures, plan_bag_features
@@ -20,6 +20,7 @@ from bagwise.distribution.ladder import ladder_sizes, ladder_weights, rungs
 from bagwise.distribution.relevance import telling_columns
 from bagwise.distribution.stack import StackFit, fit_stack, training_rows
 from bagwise.distribution.task import Task
+from bagwise.distribution.training import Training
 from bagwise.distribution.views import Views, choose_words, ensemble_map, focused_map
 from bagwise.learners.ridge import fit_ridge
 from bagwise.runtime.threads import one_blas_thread
@@ -62,18 +63,15 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
     """`stacks_[i]` is the blend for bags of `ladder_[i]` points; the first also serves all larger ones."""
 
     effort: str
-    cv: Any
     n_jobs: int | None
     verbose: bool
 
     @one_blas_thread()
-    def _fit_ladder(self, data: Training, y: Floats, loss: str, strata: Ints | None = None) -> list[Step]:
-        """`y` has a column per output. Classes come as `strata`, one for each of the bags given."""
+    def _fit_ladder(self, data: Training, y: Floats, loss: str) -> list[Step]:
+        """`y` has a column per output."""
         check_choice(self.effort, "effort", *_EFFORTS)
         source, seed, n, effort = data.source, data.seed, len(data.source), _EFFORTS[self.effort]
-        task = Task.plan(
-            data, y, self.cv, strata, loss=loss, effort=effort, n_jobs=self.n_jobs, verbose=self.verbose
-        )
+        task = Task.plan(data, y, loss=loss, effort=effort, n_jobs=self.n_jobs, verbose=self.verbose)
         report(self.verbose, f"Summarising {n:,} bags of {source.sizes.sum():,} points")
         features, sample = plan_bag_features(source, seed)
         positions = spread_positions(n, _SOME_BAGS, seed)
@@ -89,12 +87,7 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
         top = steps[0].fit
         self.encoder_, self.weighted_ = features.encoder, sample.weights is not None
         self.ladder_, self.stacks_ = ladder, tuple(step.fit.stack for step in steps)
-        used = {
-            m.name: float(w) for m, w in zip(top.stack.members, top.stack.weights.mean(axis=0), strict=True)
-        }
-        self.members_ = {
-            name: used.get(name, 0.0) for name in sorted(top.errors, key=lambda m: -used.get(m, 0))
-        }
+        self.members_ = dict(sorted(top.shares.items(), key=lambda member: -member[1]))
         self.member_errors_ = top.errors
         return steps
 

@@ -8,11 +8,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 
 from bagwise.data.arrays import Array, Floats
-from bagwise.data.labels import check_classes, check_weights
-from bagwise.data.source import as_source
-from bagwise.distribution.base import Training, all_or_nothing
+from bagwise.data.labels import check_weights
+from bagwise.data.source import check_bag_order
+from bagwise.distribution.base import all_or_nothing
 from bagwise.distribution.blended import BlendedEstimator
-from bagwise.learners.probabilities import fit_probability_map
+from bagwise.distribution.training import Training
+from bagwise.learners.probabilities import calibrate_classes
 
 _MOST_CLASSES = 200
 
@@ -40,7 +41,8 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
     classes_ : array
         At most 200, sorted.
     held_out_ : array of shape (n_bags, n_classes)
-        Each training bag's held-out probabilities; NaN where none were made.
+        Each training bag's probabilities, held out from the members, their blend and its calibration; NaN
+        where none were made.
     members_, member_errors_, ladder_
         As for `BagRegressor`.
 
@@ -77,14 +79,14 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
 
         `groups` marks bags that depend on each other, and defaults to the bags' own.
         """
-        source = as_source(X)
-        codes, classes = check_classes(y, len(source), source.ids)
+        data = Training.check(self, X, y, sample_weight, groups, fewest=4, classify=True)
+        classes = data.classes
+        assert classes is not None
         if len(classes) > _MOST_CLASSES:
             raise ValueError(
                 f"y has {len(classes):,} classes, and the limit is {_MOST_CLASSES}. "
                 "Merge rare classes, or use BagRegressor if the labels are amounts."
             )
-        data = Training.check(source, y, sample_weight, groups, lambda *_: codes, self.random_state, fewest=4)
         if np.ptp(data.y) == 0:
             raise ValueError(
                 f"All bags are of one class, {classes.tolist()[data.y[0]]!r}: add some of another."
@@ -99,13 +101,24 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
             weights = check_weights(data.weights * by_class[data.y], len(data.y), data.source.ids)
             data = replace(data, weights=weights.clip(min=1e-9 * weights.max()))
         one_hot = np.eye(len(classes))[data.y]
-        steps = self._fit_ladder(data, one_hot[:, 1:] if len(classes) == 2 else one_hot, "squared", codes)
+        steps = self._fit_ladder(data, one_hot[:, 1:] if len(classes) == 2 else one_hot, "squared")
         self.classes_ = classes
-        self.calibrations_ = tuple(
-            fit_probability_map(_all_classes(s.fit.held_out), _all_classes(s.task.y), s.task.weights)
+        fits = [
+            calibrate_classes(
+                _all_classes(s.fit.held_out),
+                _all_classes(s.task.y),
+                s.task.weights,
+                s.task.folds,
+                s.task.groups,
+            )
             for s in steps
-        )
-        self.held_out_ = data.for_all_bags(_all_classes(self._finish(0, steps[0].fit.held_out)))
+        ]
+        self.calibrations_ = tuple(fit.predictor for fit in fits)
+        believed = self.calibrations_[0].credibility
+        shares = {name: believed * share for name, share in self.members_.items()}
+        shares["constant"] += 1 - believed
+        self.members_ = dict(sorted(shares.items(), key=lambda member: -member[1]))
+        self.held_out_ = data.for_all_bags(fits[0].held_out)
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -116,6 +129,11 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
         """The likeliest class of each bag."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions for the bags `X`."""
+        check_bag_order(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def explain(self, X: Any) -> list[Floats]:
         """For each bag, a score per point for `classes_[1]`; with more than two classes, one per class.

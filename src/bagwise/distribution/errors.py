@@ -10,9 +10,6 @@ from bagwise.learners.crossfit import FoldList
 from bagwise.learners.error_scale import ErrorModel, fit_error_model
 from bagwise.learners.predictors import require
 
-# Settings and weights were chosen on the held-out errors, which flatters them as fitting this many would.
-_TUNED = 2
-
 
 @dataclass(frozen=True, eq=False)
 class Reach:
@@ -95,8 +92,8 @@ def fit_bag_errors(
     n_jobs: int | None = None,
 ) -> tuple[BagErrors, ...]:
     """For each column of `y`. `clues`, of shape (n_bags, n_targets, n_clues), are learned on `folds`."""
-    fitted, n_units = [], len(y) if groups is None else len(np.unique(groups))
-    for k, residuals in enumerate((y - held_out).T * (1 + _TUNED / n_units)):
+    fitted = []
+    for k, residuals in enumerate((y - held_out).T):
         half_size = _half_size(residuals, sizes, weights)
         model = fit_error_model(
             np.empty((len(y), 0)) if clues is None else np.nan_to_num(clues[:, k]),

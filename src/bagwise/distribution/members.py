@@ -23,7 +23,7 @@ from bagwise.learners.gaussian_process import Budget, fit_gaussian_process
 from bagwise.learners.lasso import fit_lasso
 from bagwise.learners.lumpy import Hurdle, MedianVote, median_vote, natural_bounds
 from bagwise.learners.predictors import Linear, Predictor, is_array, require
-from bagwise.learners.ridge import fit_ridge
+from bagwise.learners.ridge import HoldOut, fit_ridge
 from bagwise.runtime.threads import thread_map
 
 # Beyond these numbers of bags a member costs more than it earns; boosting needs the fewest to be of use.
@@ -56,8 +56,10 @@ class _Fitter:
     rows: Floats
     task: Task
 
-    def _named(self, name: str, columns: Ints, fit: CrossFit[Any]) -> Fits:
-        return [CrossFit(Member(name, columns, fit.predictor), fit.held_out)]
+    def _named(self, name: str, columns: Ints, fit: CrossFit[Any], by: HoldOut | None = None) -> Fits:
+        """`by` says how rows were held out, for a learner that starts from its training rows' mean."""
+        held_out = fit.held_out if by is None else self.task.recentred(fit.held_out, by)
+        return [CrossFit(Member(name, columns, fit.predictor), held_out)]
 
     def ridge(self, name: str, **shares: float) -> Fits:
         """Each view is scaled so that its total variance is the square of its share."""
@@ -72,7 +74,7 @@ class _Fitter:
         design *= scales
         fit = fit_ridge(design, task.y, task.weights, task.hold_out)
         linear = Linear(fit.predictor.coefficients * scales[:, None], fit.predictor.intercept)
-        return self._named(name, columns, CrossFit(linear, fit.held_out))
+        return self._named(name, columns, CrossFit(linear, fit.held_out), task.hold_out)
 
     def outer(self, name: str, view: str) -> Fits:
         columns, task, kernel = self.views.columns(view), self.task, Exponential()
@@ -81,11 +83,13 @@ class _Fitter:
         bandwidth = 2 * typical_bandwidth(kernel, X[:: -(-len(X) // 200)])
         ridge = partial(fit_ridge, y=task.y, weights=task.weights, hold_out=task.hold_out)
         outer, fit = fit_outer_ridge(X, kernel, bandwidth, ridge, 2 * n_landmarks, n_landmarks, task.seed)
-        return self._named(name, columns, CrossFit(OuterRidge(outer, fit.predictor), fit.held_out))
+        member = CrossFit(OuterRidge(outer, fit.predictor), fit.held_out)
+        return self._named(name, columns, member, task.hold_out)
 
     def lasso(self, name: str) -> Fits:
         columns, task = self._table, self.task
-        return self._named(name, columns, fit_lasso(self.rows[:, columns], task.y, task.weights, task.folds))
+        fit = fit_lasso(self.rows[:, columns], task.y, task.weights, task.folds, task.groups)
+        return self._named(name, columns, fit, HoldOut(folds=task.folds))
 
     def process(self, name: str, *kinds: str) -> Fits:
         task, columns = self.task, self.views.columns("statistics")[self.views.features.of_kind(*kinds)]
@@ -129,12 +133,12 @@ class _Fitter:
             if task.classify
             else self._named(f"{name}, median", columns, median_vote(fit, X, task.fine_folds))
         )
-        return self._named(name, columns, fit) + votes
+        return self._named(name, columns, fit, HoldOut(folds=task.fine_folds)) + votes
 
     def smooth_forest(self, name: str) -> Fits:
         columns, task = self.views.columns("statistics"), self.task
         fit = self._forest(self.rows[:, columns], task.y, task.weights, task.fine_folds, 0.6, leaf=5)
-        return self._named(name, columns, fit)
+        return self._named(name, columns, fit, HoldOut(folds=task.fine_folds))
 
     def _boosting(self, X: Floats, y: Floats, loss: str) -> CrossFit[Any]:
         n, task = len(X), self.task
@@ -155,9 +159,8 @@ class _Fitter:
         )
 
     def boosting(self, name: str) -> Fits:
-        return self._named(
-            name, self._table, self._boosting(self.rows[:, self._table], self.task.y, "squared")
-        )
+        fit = self._boosting(self.rows[:, self._table], self.task.y, "squared")
+        return self._named(name, self._table, fit, HoldOut(folds=self.task.folds))
 
     def hurdle(self, name: str) -> Fits:
         """For one target with a single pile, and plenty of labels both in it and off it."""

@@ -7,15 +7,15 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Floats
-from bagwise.data.labels import check_labels
 from bagwise.data.progress import report
-from bagwise.data.source import as_source
-from bagwise.distribution.base import Training, all_or_nothing, check_choice
+from bagwise.data.source import as_source, check_bag_order
+from bagwise.distribution.base import all_or_nothing, check_choice
 from bagwise.distribution.blended import BlendedEstimator, Step
 from bagwise.distribution.errors import BagErrors, fit_bag_errors
 from bagwise.distribution.forecast import Forecast, ForecastMixin
 from bagwise.distribution.ladder import ladder_weights
 from bagwise.distribution.stack import Stack
+from bagwise.distribution.training import Training
 
 _LOSSES = {"squared_error": "squared", "absolute_error": "absolute"}
 # With fewer bags or more targets than these, the width of an interval follows the bag's size alone.
@@ -45,11 +45,12 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
     Attributes
     ----------
     members_ : dict
-        The weight of each member tried, the largest first; with several targets, its mean weight.
+        The weight of each member tried and of the constant, the largest first; averaged over targets.
     member_errors_ : dict
         Each member's held-out squared error, as a share of the labels' variance.
     held_out_ : array shaped like y
-        Each training bag's held-out prediction; NaN where none was made.
+        Each training bag's prediction, held out from the members and from their blend; NaN where none was
+        made. A copy that was left out has its original's.
     ladder_ : array
         The bag sizes that have a blend of their own. The first one serves all larger bags too.
 
@@ -92,7 +93,7 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         `groups` marks bags that depend on each other, and defaults to the bags' own.
         """
         check_choice(self.loss, "loss", *_LOSSES)
-        data = Training.check(X, y, sample_weight, groups, check_labels, self.random_state, fewest=4)
+        data = Training.check(self, X, y, sample_weight, groups, fewest=4)
         steps = self._fit_ladder(data, data.y.reshape(len(data.y), -1), _LOSSES[self.loss])
         report(self.verbose, "Calibrating intervals")
         self.errors_ = tuple(_fit_errors(step, with_clues=step is steps[0]) for step in steps)
@@ -103,6 +104,11 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
     def predict(self, X: Any) -> Floats:
         """A label, or a vector of labels, for each bag."""
         return self._shaped(self._outputs(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions for the bags `X`."""
+        check_bag_order(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def explain(self, X: Any) -> list[Floats]:
         """For each bag, a score per point. A bag's prediction is the weighted mean of its scores.

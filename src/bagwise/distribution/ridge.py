@@ -7,13 +7,12 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Floats
-from bagwise.data.labels import check_labels
 from bagwise.data.progress import report
 from bagwise.data.segments import in_blocks
-from bagwise.data.source import BagSource, as_source
+from bagwise.data.source import BagSource, as_source, check_bag_order
 from bagwise.distribution import ridge_solvers as solvers
 from bagwise.distribution.bag_kernel import BLOCK, ExactProducts, Inner, OuterRidge
-from bagwise.distribution.base import BagEstimator, Training, all_or_nothing, check_choice, is_auto
+from bagwise.distribution.base import BagEstimator, all_or_nothing, check_choice, is_auto
 from bagwise.distribution.encoding import (
     dense_sets,
     fair_sample,
@@ -27,11 +26,12 @@ from bagwise.distribution.errors import fit_bag_errors
 from bagwise.distribution.explanation import ExplainMixin
 from bagwise.distribution.forecast import Forecast, ForecastMixin
 from bagwise.distribution.ladder import ladder_sizes, ladder_weights, rungs
+from bagwise.distribution.training import Training
 from bagwise.kernels.features import typical_bandwidth
 from bagwise.kernels.formulas import DotProduct, Kernel, as_kernel, check_positive
 from bagwise.kernels.gram import SetKernel
 from bagwise.kernels.runs import PointSets
-from bagwise.learners.ridge import HoldOut
+from bagwise.learners.ridge import HoldOut, RidgeFit
 
 # K(P, P) costs the square of a bag's size, so for a new bag it uses this many points, or the most trained on.
 _OWN_POINTS = 20_000
@@ -77,7 +77,8 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
     solver_, bandwidth_, outer_bandwidth_, alpha_
         What was used.
     held_out_ : array shaped like y
-        Each training bag's held-out prediction; NaN where none was made.
+        Each training bag's prediction, held out from the fit and from the choice of settings; NaN where none
+        was made. A copy that was left out has its original's.
 
     Examples
     --------
@@ -128,7 +129,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         """
         check_choice(self.solver, "solver", "auto", "exact", "features")
         fewest = 3 if is_auto(self.alpha) or is_auto(self.bandwidth) else 2
-        data = Training.check(X, y, sample_weight, groups, check_labels, self.random_state, fewest)
+        data = Training.check(self, X, y, sample_weight, groups, fewest=fewest)
         problem, source = self._problem(data), data.source
         if self.solver == "exact":
             solvers.refuse_huge_exact(source.sizes, problem.kernel)
@@ -138,7 +139,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         quick = solvers.exact_is_quick(source.sizes, points.shape[1], problem.kernel)
         exact = self.solver == "exact" or (self.solver == "auto" and quick)
         self.solver_ = "exact" if exact else "features"
-        self.bandwidth_ = self._choose_bandwidth(problem, source, points)
+        self.bandwidth_, correction = self._choose_bandwidth(problem, source, points)
         report(self.verbose, f"Fitting {len(source):,} bags: {self.solver_}, bandwidth {self.bandwidth_:.3g}")
         if exact:
             sets = dense_sets(self.encoder_, source.sample(int(source.sizes.max())), self._name)
@@ -151,13 +152,19 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         self.outer_, self.linear_, self.alpha_ = solution.outer, solution.fit.predictor, solution.fit.alpha
         self.outer_bandwidth_ = None if solution.outer is None else solution.outer.bandwidth
         self.target_shape_, self.weighted_ = data.y.shape[1:], sample.weights is not None
-        self.held_out_ = self._shaped(data.for_all_bags(solution.fit.held_out))
-        self._fit_errors(data, problem.y, solution.fit.held_out)
+        held_out = solution.fit.held_out + correction
+        self.held_out_ = self._shaped(data.for_all_bags(held_out))
+        self._fit_errors(data, problem.y, held_out)
         return self
 
     def predict(self, X: Any) -> Floats:
         """A label, or a vector of labels, for each bag."""
         return self._shaped(self._outputs(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The R² of the predictions for the bags `X`."""
+        check_bag_order(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def explain(self, X: Any) -> list[Floats]:
         """For each bag, a score per point. A bag's prediction is the weighted mean of its scores.
@@ -203,7 +210,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
 
     def _fit_errors(self, data: Training, y: Floats, held_out: Floats) -> None:
         """A smaller bag's error is taken as a training bag's, plus what thinning does to its prediction."""
-        source, groups = data.source, data.groups
+        source, groups = data.source, data.validation.units
         errors = [
             fit_bag_errors(held_out, y, data.weights, source.effective_sizes, self._moments(source), groups)
         ]
@@ -245,11 +252,10 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         outer = as_kernel(self.outer_kernel)
         if not (outer.radial or isinstance(outer, DotProduct)):
             raise ValueError(f"outer_kernel must be 'linear' or a radial kernel, not {self.outer_kernel!r}.")
-        hold_out = HoldOut.plan(data.n_given, data.all_groups, self.cv, data.seed)
         return solvers.Problem(
             y=data.y.reshape(len(data.y), -1),
             weights=data.weights,
-            hold_out=hold_out.subset(data.kept, data.n_given),
+            hold_out=HoldOut.of(data.validation),
             kernel=as_kernel(self.kernel),
             outer_kernel=outer if outer.radial else None,
             outer_bandwidth=_unless_auto(self.outer_bandwidth, "outer_bandwidth"),
@@ -260,23 +266,23 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
             n_jobs=self.n_jobs,
         )
 
-    def _choose_bandwidth(self, problem: solvers.Problem, source: BagSource, points: Floats) -> float:
+    def _choose_bandwidth(self, problem: solvers.Problem, source: BagSource, points: Floats) -> solvers.Tuned:
         """Search on a bounded part of the data, with features wherever the exact kernel would be slow."""
         if not is_auto(self.bandwidth):
-            return check_positive(self.bandwidth, "bandwidth")
+            return check_positive(self.bandwidth, "bandwidth"), 0.0
         if isinstance(problem.kernel, DotProduct):
-            return 1.0
+            return 1.0, 0.0
         kept = problem.tuning_bags()
         cap = size_cap(source.sizes[kept], solvers.TUNING_POINTS * 30 // (30 + points.shape[1]))
         sets = dense_sets(self.encoder_, source.take(kept).sample(cap, problem.seed), self._name)
         part, work = problem.subset(kept), solvers.exact_work(sets.sizes, points.shape[1], problem.kernel)
 
-        def error(bandwidth: float) -> float:
+        def fit(bandwidth: float) -> RidgeFit:
             if self.solver_ == "exact" and work <= solvers.TUNING_WORK:
-                return part.solve(part.gram(bandwidth, sets), is_gram=True).fit.error
-            return part.solve(part.features(bandwidth, points).embed(sets, self.n_jobs), False).fit.error
+                return part.solve(part.gram(bandwidth, sets), is_gram=True).fit
+            return part.solve(part.features(bandwidth, points).embed(sets, self.n_jobs), False).fit
 
-        return solvers.best_multiple(typical_bandwidth(problem.kernel, points), error, step=2)
+        return problem.best_multiple(typical_bandwidth(problem.kernel, points), fit, step=2)
 
     def _embed(self, source: BagSource, warn: bool) -> Floats:
         inner, n_jobs = self.inner_, self.n_jobs

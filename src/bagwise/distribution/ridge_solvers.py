@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from bagwise.kernels.features import feature_map
 from bagwise.kernels.formulas import DotProduct, Kernel
 from bagwise.kernels.gram import SetKernel
 from bagwise.kernels.runs import PointSets
+from bagwise.learners.blending import sum_of_others
 from bagwise.learners.ridge import HoldOut, RidgeFit, fit_ridge
 
 # "auto" stays exact up to this many bags, and this much work: pairs of points times (20 + columns).
@@ -20,6 +22,9 @@ _AUTO_BAGS, _AUTO_WORK = 2000, 1e10
 _MAX_BAGS, _MAX_WORK = 15_000, 1e14
 _N_LANDMARKS = 1000
 TUNING_BAGS, TUNING_POINTS, TUNING_WORK = 500, 200_000, 1.5e9
+
+# A setting, and what to add to its held-out predictions for each bag to have had no say in choosing it.
+Tuned: TypeAlias = tuple[float, Floats | float]
 
 
 def exact_work(sizes: Ints, n_columns: int, kernel: Kernel) -> float:
@@ -80,20 +85,22 @@ class Problem:
         """Fit on the bags' Gram matrix, or on their features."""
         if self.outer_kernel is None:
             return Solution(None, self._ridge(inner, is_gram))
-        bandwidth = self._outer_bandwidth(inner, is_gram)
-        if not is_gram:
+        bandwidth, correction = self._outer_bandwidth(inner, is_gram)
+        if is_gram:
+            outer = OuterKernel.on_gram(self.outer_kernel, inner).with_bandwidth(bandwidth)
+            fit = self._ridge(outer.rows(inner, inner.diagonal().astype(float)), is_gram=True)
+        else:
             limits = (_AUTO_BAGS, _N_LANDMARKS, self.seed)
-            return Solution(*fit_outer_ridge(inner, self.outer_kernel, bandwidth, self._ridge, *limits))
-        outer = OuterKernel.on_gram(self.outer_kernel, inner).with_bandwidth(bandwidth)
-        return Solution(outer, self._ridge(outer.rows(inner, inner.diagonal().astype(float)), is_gram=True))
+            outer, fit = fit_outer_ridge(inner, self.outer_kernel, bandwidth, self._ridge, *limits)
+        return Solution(outer, replace(fit, held_out=fit.held_out + correction))
 
     def _ridge(self, design: Floats, is_gram: bool) -> RidgeFit:
         options = {"alpha": self.alpha, "is_gram": is_gram, "intercept": self.intercept}
         return fit_ridge(design, self.y, self.weights, self.hold_out, **options)  # type: ignore[arg-type]
 
-    def _outer_bandwidth(self, inner: Floats, is_gram: bool) -> float:
+    def _outer_bandwidth(self, inner: Floats, is_gram: bool) -> Tuned:
         if self.outer_bandwidth is not None:
-            return self.outer_bandwidth
+            return self.outer_bandwidth, 0.0
         assert self.outer_kernel is not None
         kept = self.tuning_bags()
         if is_gram:
@@ -103,26 +110,40 @@ class Problem:
             squares = OuterKernel.on_features(self.outer_kernel, inner[kept]).squared_distances(inner[kept])
         median = float(np.sqrt(np.median(squares[squares > 0]))) if squares.any() else 1.0
         problem, kernel = self.subset(kept), self.outer_kernel
-        return best_multiple(
-            median,
-            lambda width: problem._ridge(kernel.overwrite(squares / np.float64(width) ** 2), True).error,
-            3,
+        return self.best_multiple(
+            median, lambda width: problem._ridge(kernel.overwrite(squares / np.float64(width) ** 2), True), 3
         )
 
     def tuning_bags(self) -> Ints:
         return spread_positions(len(self.y), TUNING_BAGS, self.seed)
 
+    def best_multiple(self, start: float, fit: Callable[[float], RidgeFit], step: float) -> Tuned:
+        """`start` times a power of `step`, by `fit` on the tuning bags. The search is redone without each."""
+        kept, correction = self.tuning_bags(), np.zeros(self.y.shape)
+        units = None if self.hold_out.groups is None else self.hold_out.groups[kept]
+        fit_at = cache(lambda power: fit(start * step**power))
+        best = _best_power(lambda power: fit_at(power).error)
+        scored = ~np.isnan(fit_at(best).losses)
+        mass = sum_of_others(scored * self.weights[kept], units) / (scored @ self.weights[kept])
+        errors_at = cache(lambda power: sum_of_others(fit_at(power).losses, units) / (mass + 1e-300))
 
-def best_multiple(start: float, error: Callable[[float], float], step: float) -> float:
-    """Walk from `start` by factors of `step`, in the better direction, while the error clearly falls."""
-    error_at = cache(lambda power: error(start * step**power))
+        def error_without(row: int, power: int) -> float:
+            return errors_at(power)[row]
+
+        for row in np.flatnonzero(scored).tolist():
+            power = _best_power(partial(error_without, row))
+            correction[kept[row]] = fit_at(power).held_out[row] - fit_at(best).held_out[row]
+        return start * step**best, correction
+
+
+def _best_power(error_at: Callable[[int], float]) -> int:
+    """Walk from 0 in the better direction, while the error clearly falls."""
     direction = -1 if error_at(-1) < error_at(1) else 1
     power = 0
     while abs(power) < 5 and error_at(power + direction) < 0.998 * error_at(power):
         power += direction
-    if (
-        error_at(power) > 0.8
-    ):  # Next to nothing is explained here, so the signal may be at a much finer scale.
+    # Where next to nothing is explained, the signal may be at a much finer scale.
+    if error_at(power) > 0.8:
         finer = min(range(-4, 0), key=error_at)
         power = finer if error_at(finer) < 0.9 * error_at(power) else power
-    return start * step**power
+    return power

@@ -1,7 +1,9 @@
 """Held-out error against points per bag and against the number of bags: which to collect more of."""
 
 import copy
+import warnings
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,11 @@ from sklearn.base import clone, is_classifier
 
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
-from bagwise.data.labels import check_classes, check_labels
-from bagwise.data.source import as_source, check_bag_metadata
-from bagwise.data.splits import Folds, make_folds, make_seed
+from bagwise.data.repairs import DataRepairWarning
+from bagwise.data.splits import Folds
 from bagwise.distribution.encoding import size_cap
 from bagwise.distribution.ladder import thinned
+from bagwise.distribution.training import Training
 from bagwise.learners.crossfit import pool_held_out
 from bagwise.runtime.threads import thread_map
 
@@ -153,7 +155,9 @@ def _losses(
         return (shares - truth[test]) ** 2
 
     scales = _scales(truth, is_classifier(model))
-    return pool_held_out(len(y), folds, thread_map(run, folds, n_jobs)).mean(axis=1)
+    # The data's own faults were named once, and what thinning makes look like one is none of the user's.
+    with warnings.catch_warnings(action="ignore", category=DataRepairWarning):
+        return pool_held_out(len(y), folds, thread_map(run, folds, n_jobs)).mean(axis=1)
 
 
 def _scales(truth: Floats, classify: bool) -> Floats:
@@ -215,14 +219,20 @@ def bag_size_curve(
     >>> bag_size_curve(DistributionRidge(kernel="linear"), bags, y).collect
     'points'
     """
-    source, seed, classify = as_source(bags), make_seed(random_state), is_classifier(model)
-    strata, classes = check_classes(y, len(source), source.ids) if classify else (None, np.empty(0))
-    labels = check_labels(y, len(source), source.ids) if strata is None else classes[strata]
-    truth = labels.reshape(len(labels), -1) if strata is None else np.eye(len(classes))[strata]
-    weights, codes = check_bag_metadata(source, y, sample_weight, groups)
+    settings, classify = (
+        SimpleNamespace(cv=cv, random_state=random_state, n_jobs=n_jobs),
+        is_classifier(model),
+    )
+    data = Training.check(settings, bags, y, sample_weight, groups, fewest=2, classify=classify)
+    source, seed, weights, codes = data.source, data.seed, data.weights, data.validation.units
+    if data.classes is None:
+        strata, labels, truth = None, data.y, data.y.reshape(len(source), -1)
+    else:
+        present, strata = np.unique(data.y, return_inverse=True)
+        labels, truth = data.classes[data.y], np.eye(len(present))[strata]
     if codes is not None and codes.max() < 2:
         raise ValueError("The curve holds groups out twice over, so it needs at least 3. Pass finer groups.")
-    folds = make_folds(len(source), groups=codes, cv=cv, n_folds=3, strata=strata, random_state=seed)
+    folds = data.validation.folds(3)
     whole = copy.copy(source.sample(size_cap(source.sizes, _MOST_CELLS // source.width), seed))
     whole.groups, units = codes, np.arange(len(source)) if codes is None else codes
 

@@ -11,17 +11,15 @@ from bagwise.data.source import BagSource
 from bagwise.distribution.members import Member, fit_members
 from bagwise.distribution.task import Task
 from bagwise.distribution.views import Views
-from bagwise.learners.blending import blend_weights
-from bagwise.learners.crossfit import standardize
+from bagwise.learners.blending import Blend, fit_blend, fit_constant, fit_credibility
+from bagwise.learners.crossfit import CrossFit, standardize
 from bagwise.learners.lumpy import natural_bounds
 from bagwise.learners.predictors import is_array, require
+from bagwise.learners.ridge import HoldOut
 
-# A member with less weight than this is not worth running.
-_NEGLIGIBLE = 0.01
-# Averaging shrinks predictions towards the middle. This is the prior spread of the slope that undoes it.
-_SLOPE_SPREAD = 0.1
 # With few bags, near ties among the members are luck: this many imagined bags spread the weight among them.
-_SHRINKAGE = 8
+# A class says less about a member than an amount does.
+_SHRINKAGE, _SHRINKAGE_FOR_CLASSES = 8, 32
 _BLOCK = 8192
 
 
@@ -65,41 +63,37 @@ class Stack:
 
 @dataclass(frozen=True)
 class StackFit:
-    """With the training bags' rows and held-out votes, and the held-out error of every member tried."""
+    """With the training bags' rows, the members' held-out votes, and predictions held out from the blend too.
+
+    `shares` and `errors` are the weight and the held-out error of every member tried, and of the constant.
+    """
 
     stack: Stack
     rows: Floats
     votes: Floats
+    held_out: Floats
+    shares: dict[str, float]
     errors: dict[str, float]
 
-    @property
-    def held_out(self) -> Floats:
-        return self.stack.combine(self.votes)
+
+def _blend(votes: Floats, y: Floats, task: Task) -> CrossFit[Blend]:
+    """For one target, or for all classes, which are shrunk to the constant only after their calibration."""
+    weights, folds, loss = task.weights, task.folds, task.loss
+    constant = fit_constant(y, weights, folds, loss)
+    if task.classify:
+        constant = CrossFit(constant.predictor, task.recentred(constant.held_out, HoldOut(folds=folds)))
+        return fit_blend(votes, constant, y, weights, folds, shrinkage=_SHRINKAGE_FOR_CLASSES)
+    fit = fit_blend(votes, constant, y, weights, folds, loss=loss, shrinkage=_SHRINKAGE)
+    belief = fit_credibility(fit.held_out, constant.held_out, y, weights, folds, task.groups, loss)
+    return CrossFit(fit.predictor.shrunk(belief.predictor, constant.predictor), belief.held_out)
 
 
-def _calibrated_line(blend: Floats, y: Floats, weights: Floats, loss: str) -> tuple[float, float]:
-    """The slope and offset that take the blend closest to the labels, where the labels clearly ask for it."""
-    residuals, level = y - blend, np.average(blend, weights=weights)
-    if loss == "absolute":
-        return 1.0, float(np.quantile(residuals, 0.5, weights=weights, method="inverted_cdf"))
-    centered, mass = blend - level, weights / weights.mean()
-    prior = np.average(residuals**2, weights=weights) / _SLOPE_SPREAD**2
-    change = mass @ (centered * residuals) / (mass @ centered**2 + prior + 1e-300)
-    return float(1 + change), float(-change * level)
-
-
-def _weigh(votes: Floats, task: Task) -> Floats:
-    """Classes share their weights, so that their shares still sum to one; targets each have their own."""
-    n_outputs = task.y.shape[1]
-    outputs = [slice(None)] if task.classify else [slice(k, k + 1) for k in range(n_outputs)]
-    weights = np.array(
-        [
-            blend_weights(votes[:, k], task.y[:, k], task.weights, loss=task.loss, shrinkage=_SHRINKAGE)
-            for k in outputs
-        ]
-    )
-    weights[weights < _NEGLIGIBLE] = 0
-    return np.broadcast_to(weights / weights.sum(axis=1, keepdims=True), (n_outputs, votes.shape[-1]))
+def _relative_errors(votes: Floats, task: Task) -> Floats:
+    """Each member's held-out squared error, and last the constant's, as a share of the labels' variance."""
+    votes = np.dstack([votes, fit_constant(task.y, task.weights, task.folds, task.loss).held_out])
+    known, spread = ~np.isnan(votes).any(axis=(1, 2)), standardize(task.y, task.weights)[2]
+    misses = (votes[known] - task.y[known, :, None]) / np.where(spread > 0, spread, 1)[:, None]
+    return np.average((misses**2).mean(axis=1), axis=0, weights=task.weights[known])
 
 
 def training_rows(
@@ -118,19 +112,22 @@ def fit_stack(views: Views, rows: Floats, task: Task, only: Collection[str] | No
     """Fit the members, and weigh them by their held-out predictions."""
     fits = fit_members(views, rows, task, only)
     votes, bounds = np.stack([fit.held_out for fit in fits], axis=-1), natural_bounds(task.y)
-    known = ~np.isnan(votes).any(axis=(1, 2))
-    y, mass, spread = task.y[known], task.weights[known], standardize(task.y, task.weights)[2]
-    misses = (votes[known] - y[..., None]) / np.where(spread > 0, spread, 1)[:, None]
-    errors = np.average((misses**2).mean(axis=1), axis=0, weights=mass)
-    weights = _weigh(votes.clip(*bounds[..., None]), task)
+    # Classes share their weights, so that their shares still sum to one; targets each have their own.
+    n_outputs, bounded = task.y.shape[1], votes.clip(*bounds[..., None])
+    outputs = [slice(None)] if task.classify else [slice(k, k + 1) for k in range(n_outputs)]
+    fitted = [_blend(bounded[:, k], task.y[:, k], task) for k in outputs]
+    blends = [fit.predictor for fit in fitted]
+    weights = np.broadcast_to([blend.weights for blend in blends], (n_outputs, len(fits)))
     used = np.flatnonzero(weights.any(axis=0))
-    votes, weights = votes[..., used], weights[:, used]
-    blends = (votes[known] * weights).sum(axis=-1)
-    lines = [
-        _calibrated_line(blend, target, mass, task.loss) for blend, target in zip(blends.T, y.T, strict=True)
-    ]
-    slope, offset = np.array(lines).T.copy()
-    stack = Stack(views, tuple(fits[k].predictor for k in used), weights, slope, offset, bounds)
+    line = np.hstack([(blend.slope, blend.offset) for blend in blends])
+    stack = Stack(views, tuple(fits[k].predictor for k in used), weights[:, used], line[0], line[1], bounds)
+    names = [*(fit.predictor.name for fit in fits), "constant"]
+    shares = np.mean([np.r_[blend.share * blend.weights, 1 - blend.share] for blend in blends], axis=0)
     return StackFit(
-        stack, rows, votes, {fit.predictor.name: float(e) for fit, e in zip(fits, errors, strict=True)}
+        stack,
+        rows,
+        votes[..., used],
+        np.hstack([fit.held_out for fit in fitted]).clip(*bounds),
+        dict(zip(names, shares.clip(min=0).tolist(), strict=True)),
+        dict(zip(names, _relative_errors(votes, task).tolist(), strict=True)),
     )

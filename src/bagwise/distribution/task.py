@@ -1,14 +1,14 @@
 """What a blend is asked to learn, and how it is validated."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
-from bagwise.data.splits import Folds, make_folds, restrict_folds
-from bagwise.distribution.base import Training
+from bagwise.data.splits import Folds, restrict_folds
+from bagwise.distribution.training import Training
+from bagwise.learners.blending import best_constant, fit_constant, sum_of_others
 from bagwise.learners.ridge import HoldOut
 
 _MANY_BAGS = 20_000
@@ -35,27 +35,30 @@ class Task:
     verbose: bool
 
     @classmethod
-    def plan(cls, data: Training, y: Floats, cv: Any, strata: Ints | None, **settings: Any) -> "Task":
-        """Classes come as `strata`, one for each of the bags given."""
-        n, groups, many = data.n_given, data.all_groups, data.n_given > _MANY_BAGS
-        split = partial(make_folds, n, groups=groups, strata=strata, random_state=data.seed)
-        if cv is None:
-            folds, fine = split(n_folds=3 if many else 5), split(n_folds=3 if many else 10)
-            hold_out = HoldOut.plan(n, groups, None, data.seed)
-        else:
-            folds = fine = split(cv=cv)
-            hold_out = HoldOut(groups, folds)
-        folds, fine = restrict_folds(folds, data.kept, n), restrict_folds(fine, data.kept, n)
-        if not folds:
-            raise ValueError("No split of cv has bags of positive weight on both sides: use another.")
-        validation = (data.groups, folds, fine, hold_out.subset(data.kept, n))
+    def plan(cls, data: Training, y: Floats, **settings: Any) -> "Task":
+        validation, many = data.validation, len(y) > _MANY_BAGS
+        folds = validation.folds(3 if many else 5), validation.folds(3 if many else 10)
+        held_out = (validation.units, *folds, HoldOut.of(validation))
         weights = data.weights / data.weights.mean()
-        return cls(y, weights, *validation, data.seed, strata is not None, **settings)
+        return cls(y, weights, *held_out, data.seed, data.classes is not None, **settings)
+
+    def recentred(self, held_out: Floats, hold_out: HoldOut) -> Floats:
+        """Held-out shares of classes, as if the training bags had had the base rates of all bags.
+
+        A held-out bag's class is rarer among the others, so a member that learns nothing ranks it last.
+        """
+        if not self.classify:
+            return held_out
+        if hold_out.folds:
+            seen = fit_constant(self.y, self.weights, hold_out.folds).held_out
+        else:
+            mass = self.weights[:, None]
+            seen = sum_of_others(mass * self.y, hold_out.groups) / sum_of_others(mass, hold_out.groups)
+        return held_out + best_constant(self.y, self.weights) - seen
 
     def lighter(self, origins: Ints) -> "Task":
         """At half the effort, for bags drawn from those at `origins`. Draws from one bag stay together."""
-        moved = [tuple(np.flatnonzero(np.isin(origins, side)) for side in fold) for fold in self.folds]
-        folds: Folds = [(train, test) for train, test in moved if len(train) and len(test)]
+        folds = restrict_folds(self.folds, origins, len(self.y))
         copies = origins if len(np.unique(origins)) < len(origins) else None
         groups = copies if self.groups is None else self.groups[origins]
         return replace(

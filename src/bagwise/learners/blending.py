@@ -1,12 +1,27 @@
-"""Blend weights from held-out predictions."""
+"""Choosing among, blending and believing held-out predictions, without flattering the result.
+
+Whatever is fitted to held-out predictions has seen their labels. So each step here is itself cross-fitted,
+and hands on predictions that are held out from it too.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import nnls
+from scipy.special import expit
 
-from bagwise.data.arrays import Floats
-from bagwise.learners.crossfit import unit_weights
+from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.learners.conformal import design_effect
+from bagwise.learners.crossfit import CrossFit, FoldList, pool_held_out, unit_weights
 
 _REWEIGHTINGS = 30
+# A member with less weight than this is not worth running.
+_NEGLIGIBLE = 0.01
+# Averaging shrinks predictions towards the middle. This is the prior spread of the slope that undoes it.
+_SLOPE_SPREAD = 0.1
+# The prior log odds on the constant. The best of a dozen members often beats it by chance, and a chance
+# fit costs a probability far more than it costs an amount: the log loss has no bound.
+_DOUBT = {"squared": 1.5, "absolute": 1.5, "log": 3.0}
 
 
 def _least_squares_on_simplex(errors: Floats, weights: Floats, shrinkage: float) -> Floats:
@@ -48,3 +63,145 @@ def blend_weights(
             reweighted = row_weights / np.maximum(sizes, 0.01 * sizes.mean() + 1e-12)
             shares = _least_squares_on_simplex(errors, reweighted, 0.1 * shrinkage / known.sum() + 1e-12)
     return shares
+
+
+def sum_of_others(values: Floats, units: Ints | None) -> Floats:
+    """For each row, the sum of `values` over the rows outside its unit. NaN counts as nothing.
+
+    A trace of the unit's own is left in, to decide where there are no others.
+    """
+    sums = np.nan_to_num(values)
+    if units is not None:
+        sums, rows = np.zeros((units.max() + 1, *values.shape[1:])), sums
+        np.add.at(sums, units, rows)
+    others = sums.sum(axis=0) - (1 - 1e-9) * sums
+    return others if units is None else others[units]
+
+
+def turns(folds: FoldList, scored: Bools) -> FoldList:
+    """Each fold's `scored` test rows, with all other scored rows to fit on. A lone fold goes by fifths."""
+    rows, tests = np.flatnonzero(scored), [test[scored[test]] for _, test in folds]
+    if max(map(len, tests)) == len(rows):
+        tests = np.array_split(rows, 5)
+    pairs = ((np.setdiff1d(rows, test, assume_unique=True), test) for test in tests if len(test))
+    return [(train if len(train) else test, test) for train, test in pairs]
+
+
+def _credibility(
+    held_out: Floats, constant: Floats, y: Floats, weights: Floats, units: Ints | None, loss: str
+) -> float:
+    """The posterior probability of the model against the constant, from their held-out likelihoods."""
+    if loss == "log":
+        gain = np.average(np.log((y * held_out).sum(axis=1) / (y * constant).sum(axis=1)), weights=weights)
+    else:  # Under normal or Laplace errors, of the scale that suits each best.
+        power = 1 if loss == "absolute" else 2
+        before, after = (
+            weights @ np.abs(y - guess)[:, 0] ** power + 1e-300 for guess in (constant, held_out)
+        )
+        gain = (np.log(before) - np.log(after)) / power
+    pulls = ((held_out - constant) * (y - held_out)).sum(axis=1)
+    n_effective = weights.sum() ** 2 / (weights @ weights) / design_effect(pulls, weights, units)
+    # Two rows that agree by chance each help to predict the other, so the evidence is there twice.
+    return float(expit(n_effective * gain / 2 - _DOUBT[loss]))
+
+
+def fit_credibility(
+    held_out: Floats,
+    constant: Floats,
+    y: Floats,
+    weights: Floats,
+    folds: FoldList,
+    units: Ints | None = None,
+    loss: str = "squared",
+) -> CrossFit[float]:
+    """The weight of a model when it is averaged with the constant: near 0 on noise, and 1 on a clear signal.
+
+    The arrays have one column, or under the "log" loss one for each class. `held_out` is NaN for none.
+    """
+
+    def on(rows: Ints) -> float:
+        clusters = None if units is None else units[rows]
+        return _credibility(held_out[rows], constant[rows], y[rows], weights[rows], clusters, loss)
+
+    scored = ~np.isnan(held_out[:, 0])
+    folds = turns(folds, scored)
+    shrunk = [constant[test] + on(train) * (held_out[test] - constant[test]) for train, test in folds]
+    return CrossFit(on(np.flatnonzero(scored)), pool_held_out(len(y), folds, shrunk))
+
+
+@dataclass(frozen=True)
+class Blend:
+    """offset + slope · (the members' mean under `weights`), with a slope and an offset for each output.
+
+    `share` is the members' part beside the constant's.
+    """
+
+    weights: Floats
+    share: float
+    slope: Floats
+    offset: Floats
+
+    def shrunk(self, factor: float, level: Floats) -> "Blend":
+        """With its departure from the constant `level` multiplied by this factor."""
+        offset = factor * self.offset + (1 - factor) * level
+        return replace(self, share=factor * self.share, slope=factor * self.slope, offset=offset)
+
+
+def best_constant(y: Floats, weights: Floats, loss: str = "squared") -> Floats:
+    """Each column's weighted mean, or its median under the "absolute" loss."""
+    if loss == "absolute":
+        return np.quantile(y, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    return y[0] + np.average(y - y[0], axis=0, weights=weights)
+
+
+def fit_constant(y: Floats, weights: Floats, folds: FoldList, loss: str = "squared") -> CrossFit[Floats]:
+    """The model that every other has to beat."""
+    levels = [np.tile(best_constant(y[train], weights[train], loss), (len(test), 1)) for train, test in folds]
+    return CrossFit(best_constant(y, weights, loss), pool_held_out(len(y), folds, levels))
+
+
+def _calibrated_line(blend: Floats, y: Floats, weights: Floats, loss: str) -> tuple[Floats, Floats]:
+    """The slopes and offsets that take the blend closest to the labels, where those clearly ask for it."""
+    residuals, level = y - blend, np.average(blend, axis=0, weights=weights)
+    if loss == "absolute":
+        return np.ones(y.shape[1]), best_constant(residuals, weights, loss)
+    centered, mass = blend - level, weights / weights.mean()
+    prior = np.average(residuals**2, axis=0, weights=weights) / _SLOPE_SPREAD**2
+    change = mass @ (centered * residuals) / (mass @ centered**2 + prior + 1e-300)
+    return 1 + change, -change * level
+
+
+def fit_blend(
+    votes: Floats,
+    constant: CrossFit[Floats],
+    y: Floats,
+    weights: Floats,
+    folds: FoldList,
+    *,
+    loss: str = "squared",
+    shrinkage: float = 1.0,
+) -> CrossFit[Blend]:
+    """Weigh the members and the constant, and calibrate the slope. The columns of `y` share their weights.
+
+    `votes` are the members' held-out predictions, shape (n_rows, n_outputs, n_members), with NaN for none.
+    """
+
+    candidates = np.dstack([votes, constant.held_out])
+
+    def on(rows: Ints) -> tuple[Floats, Floats, Floats]:
+        shares = blend_weights(candidates[rows], y[rows], weights[rows], loss=loss, shrinkage=shrinkage)
+        members = shares[:-1]
+        members[members < min(_NEGLIGIBLE * members.sum(), members.max())] = 0
+        shares /= shares.sum()
+        return shares, *_calibrated_line(candidates[rows] @ shares, y[rows], weights[rows], loss)
+
+    scored = ~np.isnan(candidates).any(axis=(1, 2))
+    folds, held_out = turns(folds, scored), []
+    for train, test in folds:
+        shares, slope, offset = on(train)
+        held_out.append(offset + slope * (candidates[test] @ shares))
+    shares, slope, offset = on(np.flatnonzero(scored))
+    share = float(shares[:-1].sum())
+    members = shares[:-1] / share if share else np.eye(votes.shape[-1])[0]
+    blend = Blend(members, share, slope * share, offset + slope * shares[-1] * constant.predictor)
+    return CrossFit(blend, pool_held_out(len(y), folds, held_out))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
 
 from bagwise.data.arrays import Floats
 
@@ -26,6 +27,21 @@ def _augmented(A: Floats, B: Floats) -> tuple[Floats, Floats]:
 
 def _roots(squares: Floats) -> Floats:
     return np.sqrt(np.abs(squares, out=squares), out=squares)
+
+
+def _distances_among(Z: Floats) -> Floats:
+    """Between all rows of Z, accurately enough for their covariance matrix to be positive definite.
+
+    A product loses the distance of near rows to cancellation, and the root magnifies that far beyond the
+    jitter. So those rows are subtracted.
+    """
+    left, right = _augmented(Z, Z)
+    r = _roots(left @ right)
+    np.fill_diagonal(r, np.inf)
+    near = np.flatnonzero(r.min(axis=1) < 1e-4 * np.sqrt(left[:, 0]))
+    r[np.ix_(near, near)] = cdist(Z[near], Z[near])
+    np.fill_diagonal(r, 0)
+    return r
 
 
 def matern_mixture(r: Floats, smooth: float, rough: float, decay: Floats | None = None) -> Floats:
@@ -84,7 +100,7 @@ class Covariance:
 
     def among(self, X: Floats, weights: Floats) -> Floats:
         """The covariance matrix of noisy labels."""
-        matrix = self.between(X, X)
+        matrix = matern_mixture(_distances_among(X * self.scales), self.smooth, self.rough)
         np.fill_diagonal(matrix, self.smooth + self.rough + self.diagonal(weights))
         return matrix
 
@@ -93,8 +109,7 @@ def evidence(logs: Floats, X: Floats, y: Floats, weights: Floats) -> tuple[float
     """Minus the log marginal likelihood of the columns of `y`, up to a constant, and its gradient."""
     c = Covariance.from_logs(logs)
     Z = X * c.scales
-    r = _roots(np.matmul(*_augmented(Z, Z)))
-    np.fill_diagonal(r, 0)
+    r = _distances_among(Z)
     decay = np.exp(-r)
     matrix = matern_mixture(r, c.smooth, c.rough, decay)
     matrix[np.diag_indices(len(X))] += c.diagonal(weights)

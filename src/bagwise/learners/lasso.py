@@ -4,6 +4,7 @@ import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.segments import in_blocks
+from bagwise.learners.blending import sum_of_others
 from bagwise.learners.crossfit import CrossFit, FoldList, pool_held_out
 from bagwise.learners.predictors import Linear
 from bagwise.runtime.compiled import compiled
@@ -58,11 +59,15 @@ def lasso_path(X: Floats, y: Floats, weights: Floats, rows: Ints, shares: Floats
     return Linear(coefficients, np.repeat(level, len(shares)) - center @ coefficients)
 
 
-def fit_lasso(X: Floats, y: Floats, weights: Floats, folds: FoldList) -> CrossFit[Linear]:
-    """Each column of `y` gets the penalty that does best held out."""
+def fit_lasso(
+    X: Floats, y: Floats, weights: Floats, folds: FoldList, units: Ints | None = None
+) -> CrossFit[Linear]:
+    """Each column of `y` gets the penalty that does best held out; a held-out row, the other units' best."""
     predictions = [lasso_path(X, y, weights, train).predict(X[test]) for train, test in folds]
-    held_out = pool_held_out(len(X), folds, predictions)
-    errors = np.nansum(weights[:, None] * (held_out - y.repeat(len(_SHARES), axis=1)) ** 2, axis=0)
-    best = errors.reshape(y.shape[1], -1).argmin(axis=1) + len(_SHARES) * np.arange(y.shape[1])
+    candidates = pool_held_out(len(X), folds, predictions).reshape(*y.shape, len(_SHARES))
+    losses = weights[:, None, None] * (candidates - y[..., None]) ** 2
+    best = np.nansum(losses, axis=0).argmin(axis=1) + len(_SHARES) * np.arange(y.shape[1])
+    chosen = sum_of_others(losses, units).argmin(axis=2, keepdims=True)
     path = lasso_path(X, y, weights, np.arange(len(X)))
-    return CrossFit(Linear(path.coefficients[:, best], path.intercept[best]), held_out[:, best])
+    predictor = Linear(path.coefficients[:, best], path.intercept[best])
+    return CrossFit(predictor, np.take_along_axis(candidates, chosen, axis=2)[..., 0])

@@ -1,12 +1,14 @@
 """Calibrating estimates of class shares on held-out predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from bagwise.data.arrays import Floats
+from bagwise.data.arrays import Floats, Ints
+from bagwise.learners.blending import fit_credibility, turns
+from bagwise.learners.crossfit import CrossFit, FoldList, pool_held_out
 from bagwise.learners.predictors import is_array, require
 
 _FLOOR = 0.01
@@ -23,10 +25,13 @@ class ProbabilityMap:
     """softmax(a · share + b · log share + intercepts), for `slopes` a and b.
 
     The logarithm can leave well calibrated shares as they are; the line can sharpen timid ones.
+    The result has the weight `credibility`, and the classes' `base_rates` have the rest.
     """
 
     slopes: Floats
     intercepts: Floats
+    credibility: float = 1.0
+    base_rates: Floats | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -34,11 +39,16 @@ class ProbabilityMap:
             self,
             "shapes",
         )
-
         require(len(self.intercepts) >= 2, self, "there are fewer than two classes")
+        require(0 <= self.credibility <= 1, self, "credibility")
+        rates = self.base_rates
+        require(rates is None or is_array(rates, np.floating, len(self.intercepts)), self, "base_rates")
 
     def apply(self, shares: Floats) -> Floats:
-        return softmax(_terms(shares) @ self.slopes + self.intercepts, axis=1)
+        chances = softmax(_terms(shares) @ self.slopes + self.intercepts, axis=1)
+        if self.base_rates is None:
+            return chances
+        return self.credibility * chances + (1 - self.credibility) * self.base_rates
 
 
 def fit_probability_map(held_out: Floats, one_hot: Floats, weights: Floats) -> ProbabilityMap:
@@ -59,3 +69,25 @@ def fit_probability_map(held_out: Floats, one_hot: Floats, weights: Floats) -> P
     bounds = [(0, None)] * 2 + [(None, None)] * n_classes
     theta = minimize(objective, center, jac=True, method="L-BFGS-B", bounds=bounds).x
     return ProbabilityMap(theta[:2], theta[2:])
+
+
+def calibrate_classes(
+    held_out: Floats, one_hot: Floats, weights: Floats, folds: FoldList, units: Ints | None = None
+) -> CrossFit[ProbabilityMap]:
+    """The map, believed as far as it beats the base rates, and probabilities that are held out from both.
+
+    A fold's classes are rarer in the rest of the data, which would rank a constant far below chance. So the
+    rest is post-stratified: each class keeps the weight that it has in all.
+    """
+    scored = ~np.isnan(held_out[:, 0])
+    folds, totals, mapped = turns(folds, scored), weights[scored] @ one_hot[scored], []
+    for train, test in folds:
+        mass = (
+            weights[train] * (one_hot[train] @ totals) / (one_hot[train] @ (weights[train] @ one_hot[train]))
+        )
+        mapped.append(fit_probability_map(held_out[train], one_hot[train], mass).apply(held_out[test]))
+    rates = np.average(one_hot, axis=0, weights=weights)
+    constant, mapped_all = np.broadcast_to(rates, one_hot.shape), pool_held_out(len(one_hot), folds, mapped)
+    belief = fit_credibility(mapped_all, constant, one_hot, weights, folds, units, "log")
+    fitted = fit_probability_map(held_out, one_hot, weights)
+    return CrossFit(replace(fitted, credibility=belief.predictor, base_rates=rates), belief.held_out)

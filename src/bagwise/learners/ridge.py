@@ -4,14 +4,15 @@ One eigendecomposition serves every alpha. The intercept, if there is one, is no
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.segments import in_blocks, offsets_of
-from bagwise.data.splits import Folds, make_folds, restrict_folds
+from bagwise.data.splits import Folds, restrict_folds
+from bagwise.data.validation import Validation
+from bagwise.learners.blending import sum_of_others
 from bagwise.learners.crossfit import CrossFit, pool_held_out
 from bagwise.learners.predictors import Linear
 
@@ -30,12 +31,10 @@ class HoldOut:
     folds: Folds | None = None
 
     @classmethod
-    def plan(cls, n: int, groups: Ints | None, cv: Any, seed: int) -> "HoldOut":
-        if cv is None and groups is None:
-            return cls()
-        folds = make_folds(n, groups=groups, cv=cv, n_folds=10, random_state=seed)
-        small = cv is None and groups is not None and np.bincount(groups)[groups].mean() <= _MAX_GROUP
-        return cls(groups, None if small else folds)
+    def of(cls, validation: Validation) -> "HoldOut":
+        units = validation.units
+        small = units is None or np.bincount(units)[units].mean() <= _MAX_GROUP
+        return cls(units, None if validation.by_units_alone and small else validation.folds(10))
 
     def subset(self, kept: Ints, n: int) -> "HoldOut":
         folds = None if self.folds is None else restrict_folds(self.folds, kept, n)
@@ -44,10 +43,17 @@ class HoldOut:
 
 @dataclass(frozen=True)
 class RidgeFit(CrossFit[Linear]):
-    """`error` is the held-out squared error as a share of each target's variance, averaged."""
+    """`error` is alpha's held-out squared error as a share of each target's variance; `losses` sum to it.
+
+    That flatters an alpha that was chosen by it. Each row of `held_out` has the other groups' choice.
+    """
 
     alpha: float
-    error: float
+    losses: Floats
+
+    @property
+    def error(self) -> float:
+        return float(np.nansum(self.losses))
 
 
 @dataclass(frozen=True)
@@ -174,7 +180,7 @@ def fit_ridge(
     if intercept and y[0].any():  # Labels far from zero would lose their residuals to rounding.
         fit = fit_ridge(design, y - y[0], weights, hold_out, alpha=alpha, is_gram=is_gram)
         moved = Linear(fit.predictor.coefficients, fit.predictor.intercept + y[0])
-        return RidgeFit(moved, fit.held_out + y[0], fit.alpha, fit.error)
+        return replace(fit, predictor=moved, held_out=fit.held_out + y[0])
     if not is_gram and design.shape[1] > n:
         center = np.average(design, axis=0, weights=weights) * intercept
         features = design - center
@@ -183,7 +189,7 @@ def fit_ridge(
         )
         coefficients = features.T @ dual.predictor.coefficients
         predictor = Linear(coefficients, dual.predictor.intercept - center @ coefficients)
-        return RidgeFit(predictor, dual.held_out, dual.alpha, dual.error)
+        return replace(dual, predictor=predictor)
     path = _path(design, y, weights, np.arange(n), is_gram, intercept)
     rounding = 30 * precision * np.sqrt(n) * float((weights * design.diagonal()).mean()) if is_gram else 0.0
     alphas = _alpha_grid(path.spectrum, rounding) if alpha is None else np.array([alpha])
@@ -198,9 +204,12 @@ def fit_ridge(
         groups = np.arange(n) if hold_out.groups is None else hold_out.groups
         held_out = _leave_groups_out(path, design, y, weights, groups, alphas)
     scored, spread = ~np.isnan(held_out[:, 0, 0]), y.std(axis=0)
-    squares = ((held_out[scored] - y[scored, None]) / np.where(spread > 0, spread, 1)) ** 2
-    errors = np.average(squares.mean(axis=2), axis=0, weights=weights[scored])
-    best = int(errors.argmin())
+    squares = ((held_out - y[:, None]) / np.where(spread > 0, spread, 1)) ** 2
+    losses = squares.mean(axis=2) * (weights / weights[scored].sum())[:, None]
+    best, by_row = (
+        int(losses[scored].sum(axis=0).argmin()),
+        sum_of_others(losses, hold_out.groups).argmin(1),
+    )
     chosen = path.coefficients(alphas[[best]])
     predictor = Linear(chosen, path.level - path.center @ chosen)
-    return RidgeFit(predictor, held_out[:, best].copy(), float(alphas[best]), float(errors[best]))
+    return RidgeFit(predictor, held_out[np.arange(n), by_row], float(alphas[best]), losses[:, best].copy())

@@ -1,0 +1,113 @@
+"""The bags that a fit learns from, and how it holds them out."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.copies import find_copies
+from bagwise.data.labels import check_classes, check_labels
+from bagwise.data.outliers import find_outliers, warn_of_outliers
+from bagwise.data.source import BagSource, as_source, check_bag_metadata
+from bagwise.data.splits import make_seed
+from bagwise.data.validation import Validation
+from bagwise.distribution.fingerprints import equal_bags
+
+
+class Settings(Protocol):
+    """The parameters of an estimator that bear on its validation."""
+
+    cv: Any
+    random_state: Any
+    n_jobs: int | None
+
+
+@dataclass(frozen=True)
+class Training:
+    """The bags with a weight above zero, less accidental copies and those with an outlying label.
+
+    `rows` has, for each bag that was given, its position here or its original's; -1 for none.
+    Where there are `classes`, `y` holds their codes.
+    """
+
+    source: BagSource
+    y: Array
+    classes: Array | None
+    weights: Floats
+    validation: Validation
+    rows: Ints
+
+    @classmethod
+    def check(
+        cls,
+        settings: Settings,
+        bags: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        *,
+        fewest: int,
+        classify: bool = False,
+    ) -> "Training":
+        source = as_source(bags)
+        n, ids = len(source), source.ids
+        labels: Any
+        labels, classes = check_classes(y, n, ids) if classify else (check_labels(y, n, ids), None)
+        weights, codes = check_bag_metadata(source, y, sample_weight, groups)
+        weighted = np.flatnonzero(weights)
+        _require_bags(len(weighted), fewest)
+        equal, originals = equal_bags(source, settings.n_jobs), np.arange(n)
+        copies = find_copies(equal[weighted], labels[weighted].astype(float))
+        copies.warn(ids[weighted])
+        originals[weighted], kept = weighted[copies.originals], weighted[~copies.dropped]
+        if not classify:
+            far = find_outliers(labels[kept], equal[kept])
+            warn_of_outliers(labels[kept[far]], kept[far], ids)
+            kept = kept[~far]
+        _require_bags(len(kept), fewest)
+        if codes is not None and np.ptp(codes[kept]) == 0:
+            raise ValueError(
+                "All bags are in a single group, so none can be held out. Pass finer groups, or none."
+            )
+        validation = Validation.plan(
+            n,
+            settings.cv,
+            groups=codes,
+            ties=_ties(equal, kept),
+            strata=labels if classify else None,
+            y=labels,
+            seed=make_seed(settings.random_state),
+        )
+        rows = np.full(n, -1)
+        rows[kept] = np.arange(len(kept))
+        source = source if len(kept) == n else source.take(kept)
+        return cls(source, labels[kept], classes, weights[kept], validation.take(kept), rows[originals])
+
+    @property
+    def seed(self) -> int:
+        return self.validation.seed
+
+    def for_all_bags(self, values: Floats) -> Floats:
+        """From a row for each bag here, one for each bag given; NaN for those that were left out."""
+        return np.vstack([values, np.full(values.shape[1], np.nan)])[self.rows]
+
+
+def _require_bags(n_bags: int, fewest: int) -> None:
+    if n_bags < fewest:
+        raise ValueError(
+            f"Too few bags to fit and validate on (n_samples={n_bags}): pass at least {fewest} "
+            "with a weight above zero."
+        )
+
+
+def _ties(equal: Ints, kept: Ints) -> Ints:
+    """Codes that keep equal bags in one fold.
+
+    A bag that recurs more often than there are distinct bags is a design point, which new data will visit
+    too. Holding out all its visits at once would measure a task that nobody has.
+    """
+    counts, ties = np.bincount(equal[kept]), len(equal) + np.arange(len(equal))
+    tied = kept[counts[equal[kept]] <= np.count_nonzero(counts)]
+    ties[tied] = equal[tied]
+    return ties

@@ -7,16 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.arrays import Array, Bools, Floats, Ints
 from bagwise.data.gathering import gather_bags, gather_rows, gather_weights
 from bagwise.data.keys import as_keys
 from bagwise.data.labels import Lineage, check_length, check_order, item_name
-from bagwise.data.sampling import PointHash, representatives
+from bagwise.data.padding import empty_rows, without
+from bagwise.data.sampling import PointHash, are_sampled, representatives
 from bagwise.data.segments import merge_runs, offsets_of, ranges, split_evenly
 from bagwise.data.table import Table, as_table
 
 # A piece that is summarised at once has at most this many values, points and bags.
 _PIECE_CELLS, _PIECE_POINTS, _PIECE_BAGS = 2**21, 2**16, 2**12
+
+
+def _padding(table: Table) -> Bools:
+    """A table has no need to pad, so a gap in its only column is a point whose value is missing."""
+    return empty_rows(table.values) if len(table.columns) > 1 else np.zeros(len(table), bool)
 
 
 class Bags:
@@ -25,15 +31,18 @@ class Bags:
     Parameters
     ----------
     points : list of arrays or frames of shape (n_i, d), or an array of shape (n_bags, n, d)
-        Frames may hold text, categories, dates and gaps.
+        Frames may hold text, categories, dates and gaps. A row that is all NaN or masked is padding and no
+        point, except that a gap in a frame's only column is just a gap. A bag of nothing but NaN is one point
+        without values.
     weights : list of arrays of shape (n_i,), optional
-        Point weights. They are normalised within each bag.
+        A weight for each row given; a masked one marks padding. They are normalised within each bag.
     ids : array of shape (n_bags,), optional
         Names for the bags; their positions by default.
     groups : array of shape (n_bags,), optional
         Bags of one group depend on each other and are never split between training and validation.
     sampled : bool or "auto"
-        False says that bags are exact mixtures and not samples. "auto" takes weighted bags as exact.
+        False says that bags are exact mixtures and not samples. "auto" takes them as exact only if their
+        weights are unequal and the median bag amounts to fewer than four points, as a compound's elements do.
     covariates : array or frame with a row per bag, optional
         Features of each bag as a whole.
 
@@ -45,7 +54,8 @@ class Bags:
         Bag i is `points[offsets[i]:offsets[i + 1]]`, which `bags[i]` returns.
     weights : array of shape (n_points,) or None
     rows : array of shape (n_points,) or None
-        For bags made from rows, the row that each point came from.
+        The row that each point came from, for bags made from rows. For a list or an array that had padding,
+        rows are counted through all the bags as given.
 
     Examples
     --------
@@ -65,13 +75,16 @@ class Bags:
     ) -> None:
         keys = None if ids is None else as_keys(ids)
         table, sizes = gather_bags(points, keys)
-        flat = None if weights is None else gather_weights(weights, sizes, keys)
-        self._fill(table, sizes, flat, keys, None if ids is None else (), sampled)
+        flat, masked = (None, None) if weights is None else gather_weights(weights, sizes, keys)
+        padding = _padding(table) if table.named else empty_rows(table.values)
+        if masked is not None:
+            padding |= masked
+        self._fill(table, sizes, flat, keys, None if ids is None else (), sampled, padding, None)
         self.attach(groups=groups, covariates=covariates)
 
     @classmethod
     def from_rows(cls, X: Any, by: Any, weights: Any = None, *, sampled: bool | str = "auto") -> Self:
-        """Bags from a row per point, sorted by id.
+        """Bags from a row per point, sorted by id. Of several columns, a row without any value is no point.
 
         Parameters
         ----------
@@ -87,9 +100,7 @@ class Bags:
         [1, 2]
         """
         table, sizes, flat, ids, id_names, rows = gather_rows(X, by, weights)
-        bags = cls.from_table(table, sizes, flat, ids=ids, id_names=id_names, sampled=sampled)
-        bags.rows = rows
-        return bags
+        return cls.from_table(table, sizes, flat, ids=ids, id_names=id_names, sampled=sampled, rows=rows)
 
     @classmethod
     def from_table(
@@ -101,10 +112,16 @@ class Bags:
         ids: Array | None = None,
         id_names: tuple[str, ...] | None = None,
         sampled: bool | str = "auto",
+        rows: Ints | None = None,
     ) -> Self:
-        """Bags from points that already stand bag after bag, without copying them."""
+        """Bags from points that already stand bag after bag, without copying them.
+
+        With `rows`, they are those rows of a table as it was given, and its padding is left out.
+        """
         bags = cls.__new__(cls)
-        bags._fill(table, sizes, weights, ids, id_names, sampled)
+        bags._fill(
+            table, sizes, weights, ids, id_names, sampled, None if rows is None else _padding(table), rows
+        )
         return bags
 
     def _fill(
@@ -115,17 +132,20 @@ class Bags:
         ids: Array | None,
         id_names: tuple[str, ...] | None,
         sampled: bool | str,
+        padding: Bools | None,
+        rows: Ints | None,
     ) -> None:
-        if sampled not in (True, False, "auto"):
-            raise ValueError(f"sampled must be True, False or 'auto', not {sampled!r}.")
         self.points, self.columns, self.named = table.values, table.columns, table.named
+        if padding is not None and padding.any():
+            kept, sizes = without(padding, sizes)
+            self.points, rows = self.points[kept], kept if rows is None else rows[kept]
+            weights = None if weights is None else np.where(padding, 1.0, weights)[kept]
         self.offsets = offsets_of(sizes)
         self.ids = np.arange(len(sizes)) if ids is None else ids
         self.id_names, self.lineage = id_names, Lineage(self.ids)
-        self.sampled = weights is None if sampled == "auto" else bool(sampled)
         self.groups: Array | None = None
         self.covariates: Table | None = None
-        self.rows: Ints | None = None
+        self.rows = rows
         # The extremes are finite far more often than not, and need no second array.
         suspect = not np.isfinite([self.points.min(initial=0), self.points.max(initial=0)]).all()
         if suspect and np.isinf(self.points).any():
@@ -135,6 +155,7 @@ class Bags:
                 "Correct it, or use NaN for a gap."
             )
         self.weights = None if weights is None else self._normalised(weights)
+        self.sampled = are_sampled(sampled, sizes, self.effective_sizes)
 
     def _normalised(self, weights: Floats) -> Floats:
         if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
@@ -160,7 +181,10 @@ class Bags:
             table = as_table(covariates)
             check_length(table.values, len(self), "covariates", self.ids)
             if not table.named:
-                renamed = (replace(column, name=f"covariate_{j}") for j, column in enumerate(table.columns))
+                renamed = (
+                    replace(column, name=f"covariate_{j}", alias=column.alias and f"covariate {column.alias}")
+                    for j, column in enumerate(table.columns)
+                )
                 table = replace(table, columns=tuple(renamed))
             if shared := set(table.names) & {column.name for column in self.columns}:
                 raise ValueError(f"{min(shared)!r} names both a point column and a covariate: rename one.")
@@ -246,7 +270,8 @@ class Bags:
         large = np.flatnonzero(self.sizes > n_points)
         if not len(large):
             return self
-        hashed, sizes = PointHash.of(self.columns, columns if self.named else None, seed), self.sizes
+        by_name = self.named or any(column.alias for column in self.columns)
+        hashed, sizes = PointHash.of(self.columns, columns if by_name else None, seed), self.sizes
         chosen = representatives(
             self.points, self.offsets[large], sizes[large], self.weights, hashed, n_points
         )

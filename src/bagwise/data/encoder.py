@@ -154,6 +154,10 @@ class Encoder:
         return _phase(values[:, self.cycle_sources], self.cycle_periods)
 
     def _positions(self, table: Table, owner: str) -> list[int]:
+        if any(column.alias for column in (*self.columns, *table.columns)):
+            known = {column.alias or column.name: j for j, column in enumerate(table.columns)}
+            if all((column.alias or column.name) in known for column in self.columns):
+                return [known[column.alias or column.name] for column in self.columns]
         if not (self.named and table.named):
             if len(table.columns) != len(self.columns):
                 raise ValueError(

@@ -6,9 +6,9 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.arrays import Array, Bools, Floats, Ints
 from bagwise.data.encoder import listed
-from bagwise.data.keys import factorize, factorize_together
+from bagwise.data.keys import factorize, factorize_together, unmasked
 from bagwise.data.labels import check_length, item_name
 from bagwise.data.table import Table, as_frame, as_table, stack_tables
 
@@ -33,9 +33,12 @@ def gather_bags(points: Any, ids: Array | None) -> tuple[Table, Ints]:
         raise ValueError("There are no bags: pass at least one.")
     if ids is not None:
         check_length(ids, len(bags), "ids", ids)
+    names = np.arange(len(bags)) if ids is None else ids
+    if type(bags) is not np.ndarray:
+        for position in (i for i, bag in enumerate(bags) if np.ma.isMaskedArray(bag) and not bag.count()):
+            raise _no_points(position, names)
     if regular:
         return as_table(points.reshape(-1, points.shape[2])), np.full(len(points), points.shape[1])
-    names = np.arange(len(bags)) if ids is None else ids
     if _plain_arrays(bags):
         return as_table(np.concatenate(bags)), np.array([len(bag) for bag in bags])
     tables = [_one_bag(bag, position, names) for position, bag in enumerate(bags)]
@@ -59,11 +62,15 @@ def _plain_arrays(bags: Any) -> bool:
     ) and all(bag.shape[1] == bags[0].shape[1] for bag in bags)
 
 
+def _no_points(position: int, ids: Array) -> ValueError:
+    return ValueError(
+        f"There are no points in {item_name(position, ids)}. Drop empty bags with their labels."
+    )
+
+
 def _one_bag(bag: Any, position: int, ids: Array) -> Table:
     if hasattr(bag, "__len__") and not len(bag):
-        raise ValueError(
-            f"There are no points in {item_name(position, ids)}. Drop empty bags with their labels."
-        )
+        raise _no_points(position, ids)
     try:
         return as_table(bag)
     except ValueError as error:
@@ -72,19 +79,23 @@ def _one_bag(bag: Any, position: int, ids: Array) -> Table:
         raise ValueError(f"In {item_name(position, ids)}: {error}") from None
 
 
-def gather_weights(weights: Any, sizes: Ints, ids: Array | None) -> Floats:
-    """A list of each bag's point weights, end to end."""
+def gather_weights(weights: Any, sizes: Ints, ids: Array | None) -> tuple[Floats, Bools | None]:
+    """A list of each bag's point weights, end to end, and which of them are masked."""
     names = np.arange(len(sizes)) if ids is None else ids
     if len(weights) != len(sizes):
         raise ValueError(f"weights has {len(weights)} entries for {len(sizes)} bags: pass an array per bag.")
-    arrays = [np.asarray(entry, dtype=float) for entry in weights]
+    weights = list(weights)
+    arrays = [np.asarray(unmasked(entry), dtype=float) for entry in weights]
     for position, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
         if array.shape != (size,):
             raise ValueError(
                 f"There are {size} points in {item_name(position, names)} but weights of shape "
                 f"{array.shape}. Pass a weight per point; those of whole bags go to fit as sample_weight."
             )
-    return np.concatenate(arrays)
+        if np.ma.isMaskedArray(weights[position]) and not weights[position].count():
+            raise _no_points(position, names)
+    masks = [np.ma.getmaskarray(entry) for entry in weights] if any(map(np.ma.is_masked, weights)) else None
+    return np.concatenate(arrays), None if masks is None else np.concatenate(masks)
 
 
 def require_columns(frame: nw.DataFrame, names: list[Any], role: str) -> None:
@@ -132,9 +143,9 @@ def gather_rows(
     X = as_table(X) if frame is None else X
     check_length(codes, len(X if frame is None else frame), "by")
     if weights is not None:
-        weights = np.asarray(weights, dtype=float)
+        weights = np.asarray(unmasked(weights), dtype=float)
         check_length(weights, len(codes), "weights")
-    rows = _stable_order(codes)
+    rows = stable_order(codes)
     no_columns = frame is not None and not X.columns
     table = Table(np.empty((len(codes), 0)), ()) if no_columns else as_table(X, order=rows)
     return table, np.bincount(codes), None if weights is None else weights[rows], ids, id_names, rows
@@ -153,7 +164,7 @@ def _names_columns(by: Any, frame: nw.DataFrame) -> bool:
     return isinstance(by, str)
 
 
-def _stable_order(codes: Ints) -> Ints:
+def stable_order(codes: Ints) -> Ints:
     """Sorting codes with the row number in their low bits is several times quicker than an argsort."""
     keys = codes.astype(np.int64) << 32
     keys |= np.arange(len(codes))

@@ -2,26 +2,21 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
+from bagwise.data.aggregates import as_reduction, reduced
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.encoder import listed
-from bagwise.data.gathering import id_codes, require_columns
+from bagwise.data.gathering import id_codes, numeric_column, require_columns, stable_order
 from bagwise.data.keys import factorize, factorize_together, is_missing, plain_values
 from bagwise.data.labels import item_name
+from bagwise.data.segments import offsets_of
 from bagwise.data.table import as_frame, as_table
-
-_AGGREGATES: dict[str, Callable[[Floats], Any]] = {
-    "mean": np.mean,
-    "median": np.median,
-    "min": np.min,
-    "max": np.max,
-    "sum": np.sum,
-}
 
 
 def labeled_bags(
@@ -56,6 +51,7 @@ def labeled_bags(
         Joined by id. Rows for bags that have no points are ignored.
     aggregate : {"mean", "median", "min", "max", "sum"} or callable, optional
         How to reduce a target that varies within a bag. Without it, such a target is an error.
+        The mean and the median are weighted by `weight`; the others pass over points whose weight is zero.
     group : str, optional
         The column of the bags' groups, in either table.
     sampled : bool or "auto"
@@ -81,11 +77,22 @@ def labeled_bags(
     bags = Bags.from_rows(points[[*keys, *own, *_names(weight)]], keys, weight, sampled=sampled)
     rows = np.arange(len(bags)) if per_bag is None else match_labels(bags.ids, per_bag, keys)
 
+    @cache
+    def members() -> tuple[Ints, Ints]:
+        """The rows bag after bag, and their offsets. A row without features may still hold a label."""
+        if bags.rows is not None and len(bags.rows) == len(points):
+            return bags.rows, bags.offsets
+        owners = id_codes(points, keys)[0]
+        return stable_order(owners), offsets_of(np.bincount(owners))
+
     def values_of(name: str, reduce: Any = None) -> Array:
         if per_bag is not None and name in bag_columns:
             return values_at(per_bag.get_column(name), rows)
         require_columns(points, [name], "the target" if name in targets else "the groups")
-        return _one_per_bag(points.get_column(name), bags, reduce, name in targets)
+        if reduce is None:
+            return _one_per_bag(points.get_column(name), *members(), bags.ids, name in targets)
+        weights = np.ones(len(points)) if weight is None else numeric_column(points, weight)
+        return _aggregated(points.get_column(name), *members(), weights, reduce)
 
     ys = [values_of(name, aggregate) for name in targets]
     keep = _labeled(bags.ids, ys, targets, unlabeled)
@@ -166,26 +173,25 @@ def _tightest(values: Array) -> Array:
     return np.array(values.tolist()) if numeric else values
 
 
-def _one_per_bag(series: nw.Series, bags: Bags, aggregate: Any, is_target: bool) -> Array:
+def _aggregated(series: nw.Series, rows: Ints, offsets: Ints, weights: Floats, aggregate: Any) -> Array:
+    (codes, levels), reduction = factorize(series), as_reduction(aggregate)
+    if not callable(aggregate) and any(isinstance(level, str) for level in levels[:1]):
+        raise ValueError(f"Column {series.name!r} holds text, which has no {aggregate}.")
+    known = (part[codes[part] >= 0] for part in np.split(rows, offsets[1:-1]))
+    return _tightest(np.array([reduced(reduction, levels[codes[at]], weights[at]) for at in known], object))
+
+
+def _one_per_bag(series: nw.Series, rows: Ints, offsets: Ints, ids: Array, is_target: bool) -> Array:
     """A column's value in each bag. Gaps are passed over, as when only a bag's first row is filled in."""
     codes, levels = factorize(series)
-    codes = codes[bags.rows]
-    if aggregate is not None:
-        reduce = aggregate if callable(aggregate) else _AGGREGATES.get(aggregate)
-        if reduce is None:
-            raise ValueError(
-                f"aggregate must be a function or one of {listed([*_AGGREGATES])}, not {aggregate!r}."
-            )
-        if not callable(aggregate) and any(isinstance(level, str) for level in levels[:1]):
-            raise ValueError(f"Column {series.name!r} holds text, which has no {aggregate}.")
-        parts = (levels[part[part >= 0]] for part in np.split(codes, bags.offsets[1:-1]))
-        return _tightest(np.array([np.asarray(reduce(p)).item() if len(p) else None for p in parts], object))
-    highest = np.maximum.reduceat(codes, bags.offsets[:-1])
-    if (other := (codes >= 0) & (codes != np.repeat(highest, bags.sizes))).any():
+    codes = codes[rows]
+    highest = np.maximum.reduceat(codes, offsets[:-1])
+    if (other := (codes >= 0) & (codes != np.repeat(highest, np.diff(offsets)))).any():
         remedy = (
             "Pass aggregate='mean' or another way to reduce it" if is_target else "Give each bag one value"
         )
-        raise ValueError(f"Column {series.name!r} varies within {bags.owner_of(other.argmax())}. {remedy}.")
+        culprit = item_name(np.searchsorted(offsets, other.argmax(), side="right") - 1, ids)
+        raise ValueError(f"Column {series.name!r} varies within {culprit}. {remedy}.")
     return _decode(highest, levels)
 
 

@@ -19,11 +19,15 @@ KINDS = ("number", "category", "date")
 
 @dataclass(frozen=True)
 class Column:
-    """A number; a category, held as its position in `categories`; or a date, held as seconds since 1970."""
+    """A number; a category, held as its position in `categories`; or a date, held as seconds since 1970.
+
+    In a frame whose d columns are numbered 0 to d - 1, `alias` is the number, by which other frames match it.
+    """
 
     name: str
     kind: str = "number"
     categories: tuple[str, ...] = ()
+    alias: str = ""
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -69,13 +73,19 @@ def as_table(X: Any, wanted: Collection[str] | None = None, order: Ints | None =
     if frame is None:
         table = X if isinstance(X, Table) else _from_array(X)
         return table if order is None else replace(table, values=table.values.take(order, axis=0))
-    named = not all(isinstance(name, int | np.integer) for name in frame.columns)
+    # Such numbers are what a frame gets from an array, so against an array or other names they say nothing.
+    numbered = {*frame.columns} == {*range(len(frame.columns))}
     parts = []
-    for position, series in enumerate(frame.iter_columns()):
-        name = str(series.name) if named else f"x{position}"
-        if wanted is None or not named or name in wanted or f"{name}[0]" in wanted:
+    for series in frame.iter_columns():
+        name = str(series.name)
+        if numbered:
+            found = _from_series(f"x{name}", series)
+            parts += [
+                (replace(column, alias=column.name.removeprefix("x")), values) for column, values in found
+            ]
+        elif wanted is None or name in wanted or f"{name}[0]" in wanted:
             parts += _from_series(name, series)
-    return _assemble(parts, len(frame), named, order)
+    return _assemble(parts, len(frame), not numbered, order)
 
 
 def recode(values: Floats, have: Column, want: Column) -> Floats:
@@ -109,7 +119,9 @@ def stack_tables(tables: Sequence[Table]) -> Table:
         pieces = [(t.values[:, j], t.columns[j]) for t in tables for j in [t.names.index(name)]]
         filled = [column for values, column in pieces if not np.isnan(values).all()] or [pieces[0][1]]
         categories = sorted({category for column in filled for category in column.categories})
-        united = Column(name, "category", tuple(categories)) if categories else filled[0]
+        united = (
+            replace(filled[0], kind="category", categories=tuple(categories)) if categories else filled[0]
+        )
         if any(column.kind != united.kind for column in filled):
             kinds = " and ".join(sorted({column.kind for column in filled}))
             raise ValueError(f"Column {name!r} changes its type ({kinds}): give it one type throughout.")

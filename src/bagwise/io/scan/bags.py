@@ -4,16 +4,17 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from operator import attrgetter, methodcaller
+from operator import methodcaller
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from bagwise.data.aggregates import Reduction, as_reduction, reduced, weighted_median
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.labels import Lineage
-from bagwise.data.sampling import PointHash
+from bagwise.data.sampling import PointHash, are_sampled
 from bagwise.data.segments import offsets_of, ranges, split_evenly
 from bagwise.data.table import Table
 from bagwise.io.scan import per_bag
@@ -52,15 +53,13 @@ class ScannedBags:
     def __init__(
         self, parts: Partitions, by: list[str], features: list[str], weight: str | None, sampled: bool | str
     ) -> None:
-        if sampled not in (True, False, "auto"):
-            raise ValueError(f"sampled must be True, False or 'auto', not {sampled!r}.")
-        census = take_census(parts, by, features)
+        census = take_census(parts, by, features, weight)
         self._store = Store(parts, census, weight)
         self._numbers: Ints = np.arange(len(census.ids))
         self.ids, self.columns = census.ids, census.layout.columns
         self.id_names: tuple[str, ...] | None = tuple(by)
         self.lineage = Lineage(self.ids)
-        self.sampled = weight is None if sampled == "auto" else bool(sampled)
+        self.sampled = are_sampled(sampled, census.sizes, census.effective_sizes)
         self.groups: Array | None = None
         self.covariates: Table | None = None
 
@@ -87,15 +86,7 @@ class ScannedBags:
 
     @property
     def effective_sizes(self) -> Floats:
-        store, sizes = self._store, self.sizes.astype(float)
-        if store.plan.weight is not None:
-            chosen = self._selection
-            for positions, found in store.whole(chosen, attrgetter("effective_sizes"), store.parts.n_jobs):
-                sizes[positions] = found
-            for position, bag in store.dealt(chosen):
-                total, squares = store.sums_of_weights(bag)
-                sizes[position] = total / squares * total
-        return sizes
+        return self._store.census.effective_sizes[self._numbers]
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -142,22 +133,31 @@ class ScannedBags:
         return part
 
     def per_bag(self, name: str, aggregate: str | None = None) -> pl.Series:
-        """Any column's one value in each bag, or its "mean", "median", "min", "max" or "sum"."""
+        """Any column's one value in each bag, or its "mean", "median", "min", "max" or "sum".
+
+        Point weights count as they do for `labeled_bags`.
+        """
         if aggregate == "median":
-            medians = self.reduce(name, np.median)
-            return pl.Series(name, medians, pl.Float64)
+            return pl.Series(name, self._reduced(name, weighted_median), pl.Float64)
         return per_bag.merged(self._store, self._numbers, name, aggregate)
 
     def reduce(self, name: str, function: Callable[[Array], Any]) -> list[Any]:
-        """`function` of any column's values in each bag, without gaps; None where all are gaps."""
-        parts = self._store.parts
+        """`function` of any column's values in each bag, without gaps and weightless points; or None."""
+        return self._reduced(name, as_reduction(function))
+
+    def _reduced(self, name: str, reduction: Reduction) -> list[Any]:
+        parts, plan = self._store.parts, self._store.plan
         parts.require([name], "to aggregate")
-        alone = ScannedBags(parts, list(self._store.plan.by), [name], None, True)
+        alone = ScannedBags(parts, list(plan.by), as_names([name, *as_names(plan.weight)]), None, True)
         names = np.array(alone.columns[0].categories, object)
-        known = (points[~np.isnan(points)].astype(float) for points in alone.take(self._numbers))
-        decoded = (names[values.astype(int)] if len(names) else values for values in known)
+
+        def of_bag(points: Floats) -> Any:
+            known = points[~np.isnan(points[:, 0])].astype(float)
+            values = names[known[:, 0].astype(int)] if len(names) else known[:, 0]
+            return reduced(reduction, values, np.ones(len(known)) if plan.weight is None else known[:, -1])
+
         try:
-            return [np.asarray(function(values)).item() if len(values) else None for values in decoded]
+            return [of_bag(points) for points in alone.take(self._numbers)]
         except TypeError as error:
             raise ValueError(f"Column {name!r} cannot be aggregated in this way ({error}).") from None
         finally:
@@ -240,9 +240,9 @@ def scan_bags(
 ) -> ScannedBags:
     """Bags from a table with a row per point that need not fit in memory. Rows may come in any order.
 
-    This reads the ids and the categories. On first use the points are regrouped by bag: in a temporary file
-    about as large as they would be in memory, or by a shuffle on the cluster. Models then give the results
-    that they would on `Bags.from_rows` of the whole table.
+    This counts each bag's points and finds the categories. On first use the points are regrouped by bag: in a
+    temporary file about as large as they would be in memory, or by a shuffle on the cluster. Models then give
+    the results that they would on `Bags.from_rows` of the whole table.
 
     Parameters
     ----------

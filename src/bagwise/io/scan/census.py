@@ -8,10 +8,12 @@ import narwhals as nw
 import numpy as np
 import polars as pl
 
-from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.arrays import Array, Bools, Floats, Ints
 from bagwise.data.gathering import id_codes
+from bagwise.data.labels import item_name
+from bagwise.data.padding import empty_rows
 from bagwise.data.table import Column, as_table, recode
-from bagwise.io.scan.partitions import Partition, Partitions, common_type, type_family
+from bagwise.io.scan.partitions import Partition, Partitions, as_names, common_type, type_family
 from bagwise.io.sheet import FileError
 
 MOST_CATEGORIES = 100_000
@@ -25,9 +27,9 @@ class Layout:
     columns: tuple[Column, ...]
     dtype: np.dtype
 
-    def values(self, part: Partition) -> Floats:
-        if not self.features:
-            return np.empty((part.frame.height, 0), self.dtype)
+    def converted(self, part: Partition) -> Floats:
+        if not (self.features and part.frame.height):
+            return np.empty((part.frame.height, len(self.columns)), self.dtype)
         table = as_table(pl.DataFrame([_regular(part.frame[name]) for name in self.features]))
         values = table.values
         if table.columns != self.columns:
@@ -36,11 +38,18 @@ class Layout:
             for have, given in zip(table.columns, table.values.T, strict=True):
                 if have.name in place:
                     values[:, place[have.name]] = recode(given, have, self.columns[place[have.name]])
-        if np.isinf(values).any():
+        return values
+
+    def values(self, part: Partition) -> Floats:
+        if np.isinf(values := self.converted(part)).any():
             j = int(np.isinf(values).any(axis=0).argmax())
             problem = "the value is infinite. Correct it, or leave a gap."
             part.refuse(pl.Series(np.isinf(values[:, j])), self.columns[j].name, problem)
         return values.astype(self.dtype, copy=False)
+
+    def padding(self, values: Floats) -> Bools:
+        """The rows that are no points, as for `Bags.from_rows`."""
+        return empty_rows(values) if len(self.columns) > 1 else np.zeros(len(values), bool)
 
 
 def _regular(column: pl.Series) -> pl.Series:
@@ -52,11 +61,16 @@ def _regular(column: pl.Series) -> pl.Series:
 
 @dataclass(frozen=True)
 class Census:
-    """The bags in the order of their ids. `keys` holds the ids as columns."""
+    """The bags in the order of their ids. `keys` holds the ids as columns.
+
+    A bag of nothing but padding keeps one row, which `stand_ins` has; for other bags it has -1.
+    """
 
     keys: pl.DataFrame
     ids: Array
     sizes: Ints
+    effective_sizes: Floats
+    stand_ins: Ints
     layout: Layout
 
 
@@ -102,22 +116,62 @@ def _unite(columns: list[pl.Series]) -> pl.Series:
     return _witnesses(pl.concat([column.cast(dtype) for column in filled]))
 
 
-_Tally = tuple[pl.DataFrame, list[pl.Series]]
+def read_weights(part: Partition, name: str, padding: Bools) -> Floats:
+    """A partition's point weights. Those of padding are not looked at, and count as 1."""
+    column = part.frame[name]
+    if column.count() and type_family(column.dtype) != "numbers":
+        raise FileError(f"Column {name!r} must hold numbers, as it gives the weights: convert it.")
+    weights = np.where(padding, 1.0, column.cast(pl.Float64).to_numpy())
+    bad = pl.Series(~(np.isfinite(weights) & (weights >= 0)))
+    part.refuse(bad, name, "a weight must be a finite number, and not negative. Correct it.")
+    return weights
 
 
-def _count(by: Sequence[str], described: Sequence[str], part: Partition) -> _Tally:
-    keys = read_keys(part, by)
-    sizes = keys.group_by(keys.columns).agg(size=pl.len().cast(pl.Int64))
-    return sizes, [_witnesses(part.frame[name]) for name in described]
+# What is counted in each bag, and how the counts of partitions merge.
+_COUNTS = (pl.col("size", "mass", "squares").sum(), pl.col("first").min())
+_Tally = tuple[pl.DataFrame, list[pl.Series], int]
+
+
+def _tally(by: Sequence[str], weight: str | None, part: Partition, padding: Bools) -> pl.DataFrame:
+    keys, counted = read_keys(part, by), (~padding).astype(np.int64)
+    masses = counted if weight is None else counted * read_weights(part, weight, padding)
+    rows = np.arange(part.start, part.start + len(counted))
+    counts = pl.DataFrame({"size": counted, "mass": masses, "squares": masses**2, "first": rows})
+    return keys.hstack(counts).group_by(keys.columns).agg(*_COUNTS)
+
+
+def _gaps(column: pl.Series) -> pl.Series:
+    """Where a column may hold no value."""
+    if type_family(column.dtype) == "lists":
+        column = (column.list if column.dtype == pl.List else column.arr).get(0, null_on_oob=True)
+    return (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
+
+
+def _survey(
+    by: Sequence[str], weight: str | None, read: Sequence[str], described: Sequence[str], part: Partition
+) -> _Tally:
+    """Counts of the rows that have a value in a column that is `read`, and so are surely points."""
+    doubtful = np.full(part.frame.height, bool(read))
+    for name in read:
+        doubtful &= _gaps(part.frame[name]).to_numpy()
+    return (
+        _tally(by, weight, part, doubtful),
+        [_witnesses(part.frame[name]) for name in described],
+        int(doubtful.sum()),
+    )
+
+
+def _recount(by: Sequence[str], weight: str | None, layout: Layout, part: Partition) -> _Tally:
+    return _tally(by, weight, part, layout.padding(layout.converted(part))), [], 0
 
 
 def _merge(tallies: list[_Tally]) -> _Tally:
     if not tallies:
         raise ValueError("There are no rows, and so no bags.")
-    counted = [sizes for sizes, _ in tallies if sizes.height] or [tallies[0][0]]
-    sizes = pl.concat(counted, how="vertical_relaxed")
-    witnesses = [_unite(list(columns)) for columns in zip(*(found for _, found in tallies), strict=True)]
-    return sizes.group_by(sizes.columns[:-1]).agg(pl.col("size").sum()), witnesses
+    frames, witnesses, n_doubtful = zip(*tallies, strict=True)
+    counts = pl.concat([frame for frame in frames if frame.height] or frames[:1], how="vertical_relaxed")
+    united = [_unite(list(columns)) for columns in zip(*witnesses, strict=True)]
+    return counts.group_by(pl.selectors.digit()).agg(*_COUNTS), united, sum(n_doubtful)
 
 
 def _layout(features: Sequence[str], witnesses: dict[str, pl.Series]) -> Layout:
@@ -142,15 +196,29 @@ def exact_ids(ids: pl.Series) -> pl.Series:
     return ids.cast(pl.Int64 if (ids < 0).any() else pl.UInt64) if ids.dtype == pl.Int128 else ids
 
 
-def take_census(parts: Partitions, by: Sequence[str], features: Sequence[str]) -> Census:
-    """Read the ids and every feature that is not known to hold plain numbers."""
+def take_census(parts: Partitions, by: Sequence[str], features: Sequence[str], weight: str | None) -> Census:
+    """Read the ids, the weights and every feature that is not known to hold plain numbers, or else one.
+
+    Only if some row has no value in those features are all of them read, to tell padding from points.
+    """
     described = [name for name in features if not parts.schema[name].is_numeric()]
-    sizes, found = parts.fold(partial(_count, by, described), _merge, [*by, *described])
-    keys = pl.DataFrame(
-        {name: exact_ids(ids.alias(name)) for name, ids in zip(by, sizes[:, :-1], strict=True)}
-    )
-    codes, ids = id_codes(nw.from_native(keys, eager_only=True), list(by))
-    order = np.argsort(codes)
+    read, roles = described or features[:1], [*by, *as_names(weight)]
+    survey = partial(_survey, by, weight, read, described)
+    counts, found, n_doubtful = parts.fold(survey, _merge, as_names([*roles, *read]))
     numbers = {n: pl.Series(n, [0]).cast(parts.schema[n]) for n in features if n not in described}
     layout = _layout(features, numbers | dict(zip(described, found, strict=True)))
-    return Census(keys[order], ids, sizes["size"].to_numpy()[order], layout)
+    if n_doubtful:
+        counts = parts.fold(partial(_recount, by, weight, layout), _merge, as_names([*roles, *features]))[0]
+    keys = pl.DataFrame({name: exact_ids(counts[:, j].alias(name)) for j, name in enumerate(by)})
+    codes, ids = id_codes(nw.from_native(keys, eager_only=True), list(by))
+    order = np.argsort(codes)
+    sizes, mass, squares, first = (
+        counts[name].to_numpy()[order] for name in ("size", "mass", "squares", "first")
+    )
+    if (weightless := (sizes > 0) & (mass == 0)).any():
+        culprit = item_name(int(weightless.argmax()), ids)
+        raise ValueError(f"Every weight in {culprit} is zero. Give a point some weight, or drop the bag.")
+    effective = np.divide(mass, squares, out=np.zeros(len(ids)), where=squares > 0) * mass
+    return Census(
+        keys[order], ids, sizes.clip(min=1), effective.clip(min=1), np.where(sizes, -1, first), layout
+    )

@@ -7,7 +7,7 @@ import polars as pl
 
 from bagwise.data.arrays import Ints
 from bagwise.data.labels import item_name
-from bagwise.io.scan.partitions import Partition, type_family
+from bagwise.io.scan.partitions import Partition, as_names, type_family
 from bagwise.io.scan.shards import Plan
 from bagwise.io.scan.store import Store
 
@@ -17,7 +17,7 @@ _KEPT = {
     "min": {"min": "min"},
     "max": {"max": "max"},
     "sum": {"sum": "sum"},
-    "mean": {"sum": "sum", "count": "sum"},
+    "mean": {"sum": "sum", "mass": "sum"},
 }
 
 
@@ -31,13 +31,24 @@ def _of_partition(plan: Plan, name: str, aggregate: str | None, part: Partition)
     frame = pl.DataFrame(
         {"bag": plan.bags_of(part), "value": values.cast(str) if family == "text" else values}
     )
-    frame = frame.drop_nulls().cast({"value": pl.Int8} if values.dtype == pl.Null else {})
-    return frame.group_by("bag").agg(getattr(pl.col("value"), how)().alias(how) for how in _KEPT[aggregate])
+    weighted = aggregate is not None and plan.weight is not None
+    weights = part.frame[str(plan.weight)].cast(pl.Float64).fill_nan(None) if weighted else pl.lit(1.0)
+    frame = frame.with_columns(weight=weights).filter(pl.col("weight") > 0).drop_nulls()
+    value, weight = pl.col("value"), pl.col("weight")
+    terms = {
+        "min": value,
+        "max": value,
+        "sum": value * weight if aggregate == "mean" else value,
+        "mass": weight,
+    }
+    frame = frame.cast({"value": pl.Int8} if values.dtype == pl.Null else {})
+    return frame.group_by("bag").agg(
+        getattr(terms[term], how)().alias(term) for term, how in _KEPT[aggregate].items()
+    )
 
 
 def _merge(aggregate: str | None, frames: list[pl.DataFrame]) -> pl.DataFrame:
     frame = pl.concat([frame for frame in frames if frame.height] or frames[:1], how="vertical_relaxed")
-    frame = frame.cast({"count": pl.Int64} if aggregate == "mean" else {})
     return frame.group_by("bag").agg(getattr(pl.col(name), how)() for name, how in _KEPT[aggregate].items())
 
 
@@ -47,7 +58,7 @@ def merged(store: Store, numbers: Ints, name: str, aggregate: str | None) -> pl.
         raise ValueError(f"aggregate must be 'mean', 'median', 'min', 'max' or 'sum', not {aggregate!r}.")
     parts, plan = store.parts, store.plan
     parts.require([name], "a value for each bag")
-    columns = list(dict.fromkeys([*plan.by, name]))
+    columns = as_names([*plan.by, name, *as_names(aggregate and plan.weight)])
     found = parts.fold(partial(_of_partition, plan, name, aggregate), partial(_merge, aggregate), columns)
     found = pl.DataFrame({"bag": numbers}).join(found, on="bag", how="left", maintain_order="left")
     if aggregate is None and (varies := (found["min"] != found["max"]).fill_null(False)).any():
@@ -56,4 +67,4 @@ def merged(store: Store, numbers: Ints, name: str, aggregate: str | None) -> pl.
             f"Column {name!r} varies within {culprit}. Give each bag one value or, for a label, a way to "
             "aggregate it, such as 'mean'."
         )
-    return (found["sum"] / found["count"] if aggregate == "mean" else found[aggregate or "min"]).alias(name)
+    return (found["sum"] / found["mass"] if aggregate == "mean" else found[aggregate or "min"]).alias(name)

@@ -17,8 +17,8 @@ import polars as pl
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.sampling import scramble
 from bagwise.data.segments import offsets_of, split_evenly
-from bagwise.io.scan.census import Census, Layout, read_keys
-from bagwise.io.scan.partitions import Partition, Partitions, on_threads, type_family
+from bagwise.io.scan.census import Census, Layout, read_keys, read_weights
+from bagwise.io.scan.partitions import Partition, Partitions, on_threads
 from bagwise.io.sheet import FileError
 
 Result = TypeVar("Result")
@@ -39,6 +39,7 @@ class Plan:
     record: np.dtype
     index: pl.DataFrame  # the bags' ids, as `read_keys` names them, and their numbers
     sizes: Ints
+    stand_ins: Ints
     bounds: Ints
     first_shard: Ints  # of each bag
     n_shards: Ints  # of each bag
@@ -55,7 +56,18 @@ class Plan:
             np.searchsorted(bounds[:, 0], bags, "right"),
         )
         index = pl.DataFrame({str(position): column for position, column in enumerate(keys)} | {"bag": bags})
-        return cls(tuple(keys.columns), weight, layout, record, index, sizes, bounds, first, stop - first)
+        return cls(
+            tuple(keys.columns),
+            weight,
+            layout,
+            record,
+            index,
+            sizes,
+            census.stand_ins,
+            bounds,
+            first,
+            stop - first,
+        )
 
     @property
     def columns(self) -> list[str]:
@@ -84,9 +96,13 @@ class Plan:
         records = np.empty(len(bags), self.record)
         records["key"] = rows << BAG_BITS | bags - self.bounds[:, 0][shards]
         if len(bags):
-            _set_values(records, self.layout.values(part))
+            _set_values(records, values := self.layout.values(part))
+            padding = self.layout.padding(values)
             if self.weight is not None:
-                records["weight"] = _weights(part, self.weight)
+                records["weight"] = read_weights(part, self.weight, padding)
+            if padding.any():
+                kept = ~padding | (rows == self.stand_ins[bags])
+                records, bags, rows, shards = records[kept], bags[kept], rows[kept], shards[kept]
         if self.n_shards.max() > 1:
             shards += (scramble(rows.view(np.uint64)) >> np.uint64(1)).view(np.int64) % self.n_shards[bags]
         order = np.argsort(shards.astype(np.min_scalar_type(len(self.bounds))), kind="stable")
@@ -116,16 +132,6 @@ def _set_values(records: Array, values: Floats) -> None:
 def values_of(records: Array) -> Floats:
     values = records["values"]
     return np.array(_as_bytes(values)).view(values.dtype) if values.size else np.array(values)
-
-
-def _weights(part: Partition, name: str) -> Floats:
-    column = part.frame[name]
-    if column.count() and type_family(column.dtype) != "numbers":
-        raise FileError(f"Column {name!r} must hold numbers, as it gives the weights: convert it.")
-    column = column.cast(pl.Float64)
-    bad = ~(column.is_finite() & (column >= 0)).fill_null(False)
-    part.refuse(bad, name, "a weight must be a finite number, and not negative. Correct it.")
-    return column.to_numpy()
 
 
 class Shards(Protocol):

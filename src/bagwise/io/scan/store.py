@@ -10,7 +10,6 @@ import numpy as np
 
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
-from bagwise.data.labels import item_name
 from bagwise.data.sampling import KEY_BITS, PointHash, as_masses, steps_through
 from bagwise.data.segments import offsets_of, ranges
 from bagwise.data.table import Column, Table
@@ -68,7 +67,7 @@ def _on_whole_bags(
     return function(chosen.from_records(records.take(ranges(starts, sizes)), sizes))
 
 
-def _mass(records: Array) -> float:
+def _mass(records: Array, _: None = None) -> float:
     weights = _weights_of(records)
     return len(records) if weights is None else float(weights.sum())
 
@@ -105,11 +104,6 @@ def _in_cells(weigh: Callable[[Array], Any], bits: int, cells: Ints, records: Ar
 
 def _copy(records: Array, _: None) -> Array:
     return records.copy()
-
-
-def _sums_of_weights(records: Array, _: None) -> Floats:
-    weights = records["weight"].copy()
-    return np.array([weights.sum(), weights @ weights])
 
 
 class Store:
@@ -178,17 +172,8 @@ class Store:
         first, count = self.plan.first_shard[bag.numbers[0]], self.plan.n_shards[bag.numbers[0]]
         return self.shards.map(function, ((shard, None) for shard in range(first, first + count)), n_jobs)
 
-    def sums_of_weights(self, bag: Selection) -> Floats:
-        """The sum of a dealt bag's weights, and of their squares."""
-        sums = np.sum(list(self._pieces(bag, _sums_of_weights, self.parts.n_jobs)), axis=0)
-        if not sums[0]:
-            raise ValueError(_weightless(bag))
-        return sums
-
     def summarise_dealt(self, bag: Selection, summarise: Callable[[Bags], Floats]) -> Floats:
         results = list(filter(None, self._pieces(bag, partial(_weighted_summary, summarise, bag), 1)))
-        if not results:
-            raise ValueError(_weightless(bag))
         masses, rows = zip(*results, strict=True)
         return np.average(np.array(rows, float), axis=0, weights=masses).astype(rows[0].dtype)
 
@@ -200,7 +185,7 @@ class Store:
         size, n_jobs = int(self.census.sizes[bag.numbers[0]]), self.parts.n_jobs
         if size <= n_points:
             return _in_row_order(bag, _joined(list(self._pieces(bag, _copy, n_jobs))))
-        total = size if self.plan.weight is None else self.sums_of_weights(bag)[0]
+        total = size if self.plan.weight is None else sum(self._pieces(bag, _mass, n_jobs))
         weigh, bits = partial(_keys_and_masses, hashed, total), min(size.bit_length() - 1, _MOST_CELL_BITS)
         histogram = np.asarray(sum(self._pieces(bag, partial(_histogram, weigh, bits), n_jobs)))
         passed = np.cumsum(histogram)
@@ -223,7 +208,3 @@ def _joined(records: Any) -> Array:
 
 def _in_row_order(bag: Selection, records: Array) -> Bags:
     return bag.from_records(records.take(np.argsort(records["key"])), np.array([len(records)]))
-
-
-def _weightless(bag: Selection) -> str:
-    return f"Every weight in {item_name(0, bag.ids)} is zero. Give a point some weight, or drop the bag."

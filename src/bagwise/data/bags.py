@@ -14,7 +14,7 @@ from bagwise.data.labels import Lineage, check_length, check_order, item_name
 from bagwise.data.padding import empty_rows, without
 from bagwise.data.sampling import PointHash, are_sampled, representatives
 from bagwise.data.segments import merge_runs, offsets_of, ranges, split_evenly
-from bagwise.data.table import Table, as_table
+from bagwise.data.table import Table, as_table, since
 
 # A piece that is summarised at once has at most this many values, points and bags.
 _PIECE_CELLS, _PIECE_POINTS, _PIECE_BAGS = 2**21, 2**16, 2**12
@@ -146,6 +146,8 @@ class Bags:
         self.groups: Array | None = None
         self.covariates: Table | None = None
         self.rows = rows
+        # Where these are samples or pieces, the whole bags' `latest_dates`.
+        self.whole_latest: Floats | None = None
         # The extremes are finite far more often than not, and need no second array.
         suspect = not np.isfinite([self.points.min(initial=0), self.points.max(initial=0)]).all()
         if suspect and np.isinf(self.points).any():
@@ -216,12 +218,31 @@ class Bags:
         """Each point's weight, which is 1 / size in a bag without weights."""
         return np.repeat(1 / self.sizes, self.sizes) if self.weights is None else self.weights
 
+    @property
+    def date_columns(self) -> list[int]:
+        return [j for j, column in enumerate(self.columns) if column.kind == "date"]
+
+    def latest_dates(self) -> Floats:
+        """Each bag's latest date in each of the `date_columns`. A sample has those of the whole bag."""
+        if self.whole_latest is not None:
+            return self.whole_latest
+        dates = self.points[:, self.date_columns]
+        if self.weights is not None:
+            dates[self.weights == 0] = np.nan
+        return (
+            np.fmax.reduceat(dates, self.offsets[:-1])
+            if dates.size
+            else np.empty((len(self), dates.shape[1]))
+        )
+
     def table(self) -> Table:
         """A row per point, with its bag's covariates as further columns."""
+        dated = zip(self.date_columns, self.latest_dates().T, strict=True)
+        latest = {self.columns[j].name: np.repeat(dates, self.sizes) for j, dates in dated} or None
         if self.covariates is None:
-            return Table(self.points, self.columns, self.named)
+            return Table(self.points, self.columns, self.named, latest)
         values = np.hstack([self.points, np.repeat(self.covariates.values, self.sizes, axis=0)])
-        return Table(values, self.columns + self.covariates.columns, self.named)
+        return Table(values, self.columns + self.covariates.columns, self.named, latest)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -253,6 +274,7 @@ class Bags:
         """The same bags with only these points, given in rising order and at least one a bag."""
         part = self._subset(slice(None), points, np.diff(np.searchsorted(points, self.offsets)))
         part.weights = None if part.weights is None else part._normalised(part.weights)
+        part.whole_latest = None
         return part
 
     def _subset(self, bags: Any, points: Any, sizes: Ints) -> Self:
@@ -260,25 +282,34 @@ class Bags:
         part.points, part.offsets, part.ids = self.points[points], offsets_of(sizes), self.ids[bags]
         part.lineage = Lineage(self.lineage.ids, tuple(earlier[bags] for earlier in self.lineage.positions))
         part.weights = None if self.weights is None else self.weights[points]
+        part.whole_latest = None if self.whole_latest is None else self.whole_latest[bags]
         part.rows = None if self.rows is None else self.rows[points]
         part.groups = None if self.groups is None else self.groups[bags]
         part.covariates = None if self.covariates is None else self.covariates.take(bags)
         return part
 
-    def sample(self, n_points: int, seed: int = 0, columns: Sequence[str] | None = None) -> "Bags":
-        """Every bag cut down to at most `n_points`, chosen whatever the order of its points."""
+    def sample(
+        self, n_points: int, seed: int = 0, columns: Sequence[str] | None = None, *, by_age: bool = False
+    ) -> "Bags":
+        """Every bag cut down to at most `n_points`, chosen whatever the order of its points.
+
+        With `by_age`, a bag keeps the same points if all its dates are shifted.
+        """
         large = np.flatnonzero(self.sizes > n_points)
         if not len(large):
             return self
         by_name = self.named or any(column.alias for column in self.columns)
         hashed, sizes = PointHash.of(self.columns, columns if by_name else None, seed), self.sizes
-        chosen = representatives(
-            self.points, self.offsets[large], sizes[large], self.weights, hashed, n_points
-        )
+        points, latest, dates = self.points, self.latest_dates(), self.date_columns
+        if by_age and dates:
+            points = points.copy()
+            points[:, dates] = since(points[:, dates], np.repeat(latest, sizes, axis=0))
+        chosen = representatives(points, self.offsets[large], sizes[large], self.weights, hashed, n_points)
         sizes = np.minimum(sizes, n_points)
         kept, drawn = ranges(self.offsets[:-1], sizes), ranges(offsets_of(sizes)[large], sizes[large])
         kept[drawn] = chosen.ravel()
         part = self._subset(slice(None), kept, sizes)
+        part.whole_latest = latest
         if part.weights is not None:  # Points were drawn in proportion to their weights.
             part.weights[drawn] = 1 / n_points
         return part
@@ -287,9 +318,11 @@ class Bags:
         """A row per bag, merged from the weighted means that `summary` gives for pieces of bags."""
         most = min(_PIECE_POINTS, max(256, _PIECE_CELLS // max(1, self.width)))
         runs = split_evenly(self.offsets, min(most, max(4096, len(self.points) // 24)), _PIECE_BAGS)
+        latest = self.latest_dates()
 
         def of_run(bags: slice, cuts: Ints) -> Floats | None:
             piece = self._subset(bags, slice(cuts[0], cuts[-1]), np.diff(cuts))
+            piece.whole_latest = latest[bags]
             size = self.offsets[bags.stop] - self.offsets[bags.start]
             if len(piece.points) == size:
                 return summary(piece)

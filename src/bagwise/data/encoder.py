@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,15 +11,19 @@ import numpy as np
 
 from bagwise.data.arrays import Bools, Floats, Ints
 from bagwise.data.loops import all_within, contiguous
+from bagwise.data.sampling import scramble
 from bagwise.data.scaling import Scaling, fit_scaling
-from bagwise.data.table import Column, Table, as_table, recode
+from bagwise.data.table import Column, Table, as_table, recode, since
 
 _DAY = 86400.0
+WEEK, YEAR = 7 * _DAY, 365.2425 * _DAY
 # Time of day, weekday and season. A cycle is a feature only where the dates fall at several of its phases.
-_PERIODS = (_DAY, 7 * _DAY, 365.2425 * _DAY)
+_PERIODS = (_DAY, WEEK, YEAR)
 MAX_INDICATORS = 64
 # A value is far outside the training range when it lies this many ranges beyond it.
 _FAR = 3.0
+# At this factor beyond the sizes of the training bags, the sampling error has doubled or halved.
+_FAR_IN_SIZE = 4.0
 _MADE_UP = re.compile(r"(x|covariate_)\d+(\[\d+\])?")
 _FINDINGS = (
     "unseen categories, read as missing, in",
@@ -37,6 +42,9 @@ class Encoder:
 
     `align` puts new data in the training table's terms; `plain` and `dense` turn the result into features.
     A category's codes are ordered by falling frequency.
+
+    The last four fields are for points of bags. With a `clock`, dates are aligned as seconds from the latest
+    date that their bag has in those columns, and that date follows as one more column.
     """
 
     columns: tuple[Column, ...]
@@ -47,6 +55,10 @@ class Encoder:
     scaling: Scaling  # of the numbers and dates, in order
     cycle_sources: Ints
     cycle_periods: Floats
+    clock: tuple[int, ...] = ()
+    trend: tuple[float, ...] = ()  # the range of the bags' latest dates, if those are a feature
+    code_width: int = 0  # the most columns of `dense` for the categories of a column that lack indicators
+    bag_sizes: tuple[float, ...] = ()  # the range of the bags' effective sizes
 
     def __post_init__(self) -> None:
         n_columns = len(self.columns)
@@ -55,6 +67,10 @@ class Encoder:
             or len(self.scaling.center) != len(self._measured)
             or self.cycle_sources.shape != self.cycle_periods.shape
             or not np.isin(self.cycle_sources, self._measured).all()
+            or not set(self.clock) <= set(self._dates)
+            or len(self.trend) not in (0, 2 * bool(self.clock))
+            or len(self.bag_sizes) not in (0, 2)
+            or not 0 <= self.code_width <= MAX_INDICATORS
         ):
             raise ValueError("The encoder's arrays do not match its columns.")
 
@@ -76,6 +92,21 @@ class Encoder:
         counts = [min(len(column.categories), MAX_INDICATORS) for column in self.columns]
         return np.repeat(np.arange(len(counts)), counts), np.concatenate([np.arange(n) for n in counts])
 
+    @cached_property
+    def _dates(self) -> list[int]:
+        return [j for j, column in enumerate(self.columns) if column.kind == "date"]
+
+    @cached_property
+    def _codes(self) -> dict[int, Floats]:
+        """By column, a row of zeros and then a vector for each category that has no indicator."""
+        n_rare = {j: len(column.categories) - MAX_INDICATORS for j, column in enumerate(self.columns)}
+        return {j: _unit_vectors(n, self.code_width) for j, n in n_rare.items() if n > 0 and self.code_width}
+
+    @property
+    def uses_calendar(self) -> bool:
+        """Whether a shift of a bag's dates by whole weeks changes its features."""
+        return bool(self.trend) or YEAR in self.cycle_periods
+
     @property
     def plain_sources(self) -> Ints:
         """The input column behind each column of `plain`."""
@@ -89,7 +120,9 @@ class Encoder:
     def dense_sources(self) -> Ints:
         """The input column behind each column of `dense`."""
         cycles, gaps = self.cycle_sources, np.flatnonzero(self.has_gaps)
-        return np.concatenate([self._measured, self._indicators[0], cycles, cycles, gaps])
+        coded = [np.full(codes.shape[1], j) for j, codes in self._codes.items()]
+        trend = np.array(self.clock[: bool(self.trend)], int)
+        return np.concatenate([self._measured, self._indicators[0], cycles, cycles, gaps, *coded, trend])
 
     def align(self, X: Any, *, warn: bool = True, owner: str = "the model") -> Floats:
         """`X` with the training columns in their order and codes; unseen categories become gaps."""
@@ -102,6 +135,24 @@ class Encoder:
         """Aligned values, and for each kind of unfamiliar value, the columns that have it."""
         table = as_table(X, set(self.names) if self.named else None)
         positions = self._positions(table, owner)
+        given, values = self._recoded(table, positions)
+        if not self.clock:
+            return values, self._findings(given, values)
+        values, latest = _from_latest(values, self._dates, self.clock, table, positions)
+        findings = self._findings(given, values)
+        if self.trend:
+            first, last = self.trend
+            findings[-1, self.clock] |= (
+                abs(latest - (first + last) / 2) > (_FAR + 0.5) * (last - first)
+            ).any()
+        return np.column_stack([values, latest]), findings
+
+    def recoded(self, table: Table, owner: str) -> Table:
+        """A table with the training columns in their order and codes, and its dates as they are."""
+        return Table(self._recoded(table, self._positions(table, owner))[1], self.columns, self.named)
+
+    def _recoded(self, table: Table, positions: list[int]) -> tuple[Floats, Floats]:
+        """The columns at these positions as they were given, and in the training table's codes."""
         in_order = positions == list(range(len(table.columns)))
         values = given = contiguous(table.values if in_order else table.values[:, positions])
         for j, (want, position) in enumerate(zip(self.columns, positions, strict=True)):
@@ -109,49 +160,66 @@ class Encoder:
             if have.kind != want.kind or have.categories != want.categories:
                 values = given.copy() if values is given else values
                 values[:, j] = recode(given[:, j], have, want)
+        return given, values
+
+    def _findings(self, given: Floats, values: Floats) -> Bools:
         low, high = self._familiar_range
         if all_within(values, low, high):
-            return values, np.zeros((len(_FINDINGS), len(self.columns)), bool)
+            return np.zeros((len(_FINDINGS), len(self.columns)), bool)
         refuse_infinite(given, self.names)
         gaps = np.isnan(given)
-        found = (np.isnan(values) & ~gaps, gaps & ~self.has_gaps, (values < low) | (values > high))
-        return values, np.array([where.any(axis=0) for where in found])
+        unseen = np.isnan(values) & ~gaps & self._categorical
+        found = (unseen, gaps & ~self.has_gaps, (values < low) | (values > high))
+        return np.array([where.any(axis=0) for where in found])
 
     @property
     def n_findings(self) -> int:
         return len(_FINDINGS) * len(self.columns)
 
-    def warn_of(self, findings: Bools) -> None:
-        """The one warning about all that `examine` found."""
+    def warn_of(self, findings: Bools, bag_sizes: Floats | None = None) -> None:
+        """The one warning about all that `examine` found, and about the bags' effective sizes."""
         notes = [
             f"{what} {listed([self.names[j] for j in np.flatnonzero(columns)])}"
             for what, columns in zip(_FINDINGS, findings.reshape(len(_FINDINGS), -1), strict=True)
             if columns.any()
         ]
+        if self.bag_sizes and bag_sizes is not None:
+            least, most = self.bag_sizes
+            if bag_sizes.min() * _FAR_IN_SIZE < least:
+                notes.append(f"bags far smaller than any in training, which had {least:,.0f} points or more")
+            if bag_sizes.max() > most * _FAR_IN_SIZE:
+                notes.append(f"bags far larger than any in training, which had {most:,.0f} points at most")
         if notes:
             message = f"Predictions may be unreliable: {'; '.join(notes)}."
             warnings.warn(message, UnfamiliarDataWarning, stacklevel=4)
 
     def plain(self, values: Floats) -> Floats:
         """Aligned values for trees: as they are, followed by the phases of dates."""
-        return np.hstack([values, self._phases(values)]) if len(self.cycle_sources) else values
+        return np.hstack([values, self.phases(values)]) if len(self.cycle_sources) else values
 
     def dense(self, values: Floats) -> Floats:
         """Aligned values for distances and smooth models: no gaps, and comparable units."""
-        simple = len(self._measured) == len(self.columns)
+        simple = len(self._measured) == values.shape[1]
         parts = [self.scaling.apply(values if simple else values[:, self._measured])]
         if not simple:
-            sources, codes = self._indicators
-            parts.append((values[:, sources] == codes).astype(values.dtype))
+            sources, commonest = self._indicators
+            parts.append((values[:, sources] == commonest).astype(values.dtype))
         if len(self.cycle_sources):
-            angles = 2 * np.pi * self._phases(values)
+            angles = 2 * np.pi * self.phases(values)
             parts += [np.nan_to_num(np.cos(angles)), np.nan_to_num(np.sin(angles))]
         if self.has_gaps.any():
-            parts.append(np.isnan(values[:, self.has_gaps]).astype(values.dtype))
+            parts.append(np.isnan(values[:, np.flatnonzero(self.has_gaps)]).astype(values.dtype))
+        for j, codes in self._codes.items():
+            parts.append(codes[np.fmax(values[:, j] - MAX_INDICATORS + 1, 0).astype(np.intp)])
+        if self.trend:
+            first, last = self.trend  # Evenly spread dates get unit variance.
+            parts.append(np.nan_to_num(values[:, -1:] - (first + last) / 2) / (last - first) * np.sqrt(12))
         return parts[0] if len(parts) == 1 else np.hstack(parts, dtype=values.dtype)
 
-    def _phases(self, values: Floats) -> Floats:
-        return _phase(values[:, self.cycle_sources], self.cycle_periods)
+    def phases(self, values: Floats) -> Floats:
+        """From 0 to 1, where aligned dates fall in each cycle."""
+        dates = values[:, self.cycle_sources]
+        return _phase(dates + values[:, -1:] if self.clock else dates, self.cycle_periods)
 
     def _positions(self, table: Table, owner: str) -> list[int]:
         if any(column.alias for column in (*self.columns, *table.columns)):
@@ -172,6 +240,8 @@ class Encoder:
 
     def _positions_without_names(self, table: Table, owner: str) -> list[int]:
         """In order; but beside unnamed points, covariates may have names, and those still count."""
+        if not (self.named or table.named) and self.names == table.names:  # Even if a name comes twice.
+            return list(range(len(self.columns)))
         ours, theirs = ([n for n in side.names if not _MADE_UP.fullmatch(n)] for side in (self, table))
         pinned = (
             {*(() if self.named else ours), *(() if table.named else theirs)} if ours and theirs else set()
@@ -196,7 +266,9 @@ class Encoder:
         return np.where(varies, self.low - margin, -largest), np.where(varies, self.high + margin, largest)
 
 
-def fit_encoder(table: Table, *, weights: Floats | None = None, scale: bool = True) -> Encoder:
+def fit_encoder(
+    table: Table, *, weights: Floats | None = None, scale: bool = True, clock: tuple[int, ...] = ()
+) -> Encoder:
     """Learn a table's categories, gaps and scales. Without `scale`, numbers keep their units."""
     n_rows, n_columns = table.values.shape
     if not n_rows or not n_columns:
@@ -205,18 +277,20 @@ def fit_encoder(table: Table, *, weights: Floats | None = None, scale: bool = Tr
             f"Found array with 0 {empty}(s) (shape={table.values.shape}) while a minimum of 1 is required."
         )
     refuse_infinite(table.values, table.names)
-    values = table.values
     if weights is not None and not weights.all():
-        values, weights = values[weights > 0], weights[weights > 0]
+        table, weights = table.take(weights > 0), weights[weights > 0]
+    values, dates = table.values, [j for j, column in enumerate(table.columns) if column.kind == "date"]
+    cycles = [
+        (j, period)
+        for j in dates
+        for period in _PERIODS
+        if _range(values[:, j]) > period / 2 and _range(_phase(values[:, j], period)) > 0.01
+    ]
+    if clock:
+        values = _from_latest(values, dates, clock, table, range(n_columns))[0]
     columns = tuple(_seen_categories(column, values[:, j]) for j, column in enumerate(table.columns))
     measured = np.array([column.kind != "category" for column in columns])
     low, high = (np.where(measured, f.reduce(values).astype(float), np.nan) for f in (np.fmin, np.fmax))
-    cycles = [
-        (j, period)
-        for j, column in enumerate(columns)
-        for period in _PERIODS
-        if column.kind == "date" and high[j] - low[j] > period / 2 and _varies(_phase(values[:, j], period))
-    ]
     in_own_units = np.array([not scale and column.kind == "number" for column in columns])[measured]
     return Encoder(
         columns=columns,
@@ -227,7 +301,31 @@ def fit_encoder(table: Table, *, weights: Floats | None = None, scale: bool = Tr
         scaling=fit_scaling(values if measured.all() else values[:, measured], weights, in_own_units),
         cycle_sources=np.array([j for j, _ in cycles], np.int64),
         cycle_periods=np.array([period for _, period in cycles], float),
+        clock=clock,
     )
+
+
+def _from_latest(
+    values: Floats, dates: list[int], clock: tuple[int, ...], table: Table, positions: Sequence[int]
+) -> tuple[Floats, Floats]:
+    """The values with their `dates` measured from their bag's latest, and that latest.
+
+    The values are the columns of `table` at `positions`. All dates of a bag share one origin, so that the
+    time between two of them is kept.
+    """
+    known, values = table.latest or {}, values.astype(float)
+    latest = np.fmax.reduce([known.get(table.columns[positions[j]].name, values[:, j]) for j in clock])
+    values[:, dates] = since(values[:, dates], latest[:, None])
+    return values, latest
+
+
+def _unit_vectors(n: int, most_columns: int) -> Floats:
+    """A row of zeros, then n unit vectors: indicators if they fit, or else nearly orthogonal fixed signs."""
+    if n <= most_columns:
+        return np.eye(n + 1, n, -1, np.float32)
+    hashes = scramble(np.arange(1, n + 1, dtype=np.uint64)).astype("<u8").view(np.uint8).reshape(n, 8)
+    signs = np.unpackbits(hashes, axis=1, count=most_columns).astype(np.float32) * 2 - 1
+    return np.pad(signs / np.float32(most_columns**0.5), ((1, 0), (0, 0)))
 
 
 def refuse_infinite(values: Floats, names: list[str]) -> None:
@@ -249,8 +347,8 @@ def _phase(seconds: Floats, period: Any) -> Floats:
     return np.mod(seconds + 3 * _DAY, period) / period
 
 
-def _varies(values: Floats) -> bool:
-    return bool(np.fmax.reduce(values) - np.fmin.reduce(values) > 0.01)
+def _range(values: Floats) -> float:
+    return float(np.fmax.reduce(values) - np.fmin.reduce(values))
 
 
 def _seen_categories(column: Column, codes: Floats) -> Column:

@@ -36,11 +36,15 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of floats with NaN for gaps. Columns that are not `named` are matched by position."""
+    """Rows of floats with NaN for gaps. Columns that are not `named` are matched by position.
+
+    Where the rows are points, `latest` has for each column of dates the latest one in each row's bag.
+    """
 
     values: Floats
     columns: tuple[Column, ...]
     named: bool = True
+    latest: dict[str, Floats] | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -50,7 +54,8 @@ class Table:
         return [column.name for column in self.columns]
 
     def take(self, rows: Any) -> "Table":
-        return replace(self, values=self.values[rows])
+        latest = self.latest and {name: dates[rows] for name, dates in self.latest.items()}
+        return replace(self, values=self.values[rows], latest=latest)
 
 
 def as_frame(X: Any) -> nw.DataFrame | None:
@@ -72,7 +77,9 @@ def as_table(X: Any, wanted: Collection[str] | None = None, order: Ints | None =
     frame = None if isinstance(X, Table) else as_frame(X)
     if frame is None:
         table = X if isinstance(X, Table) else _from_array(X)
-        return table if order is None else replace(table, values=table.values.take(order, axis=0))
+        return (
+            table if order is None else replace(table, values=table.values.take(order, axis=0), latest=None)
+        )
     # Such numbers are what a frame gets from an array, so against an array or other names they say nothing.
     numbered = {*frame.columns} == {*range(len(frame.columns))}
     parts = []
@@ -86,6 +93,11 @@ def as_table(X: Any, wanted: Collection[str] | None = None, order: Ints | None =
         elif wanted is None or name in wanted or f"{name}[0]" in wanted:
             parts += _from_series(name, series)
     return _assemble(parts, len(frame), not numbered, order)
+
+
+def since(dates: Floats, origin: Floats) -> Floats:
+    """Seconds from an origin, to the microsecond: below that, dates in seconds since 1970 are rounding."""
+    return np.round(dates - origin, 6)
 
 
 def recode(values: Floats, have: Column, want: Column) -> Floats:

@@ -1,13 +1,16 @@
 """Learning an encoder from a source of bags, and reading the source through it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from inspect import signature
 
 import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
-from bagwise.data.encoder import Encoder, fit_encoder
+from bagwise.data.encoder import MAX_INDICATORS, Encoder, fit_encoder
 from bagwise.data.source import BagSource
+from bagwise.distribution.dates import clock_columns, with_calendar
 from bagwise.kernels.runs import PointSets
 
 _SAMPLE_BAGS, _SAMPLE_POINTS, _SAMPLE_CELLS = 5000, 200_000, 2**22
@@ -26,12 +29,32 @@ def size_cap(sizes: Ints, n_points: int) -> int:
     return max(1, int(((n_points - below) // np.arange(len(sizes), 0, -1)).max()))
 
 
-def fair_sample(source: BagSource, seed: int, n_points: int = _SAMPLE_POINTS) -> Bags:
+def sample_by_age(source: BagSource, n_points: int, seed: int, columns: list[str] | None = None) -> Bags:
+    """A sample that a shift of a bag's dates does not change, from a source that can draw one."""
+    options = {"by_age": True} if "by_age" in signature(source.sample).parameters else {}
+    return source.sample(n_points, seed, columns, **options)
+
+
+class FairSample(Bags):
+    """Samples of the bags at `positions` in a source, and the range of all its bags' effective sizes."""
+
+    positions: Ints
+    size_range: tuple[float, float]
+
+    def __init__(self, sample: Bags, positions: Ints, source: BagSource) -> None:
+        sizes = source.effective_sizes
+        vars(self).update(
+            vars(sample), positions=positions, size_range=(float(sizes.min()), float(sizes.max()))
+        )
+
+
+def fair_sample(source: BagSource, seed: int, n_points: int = _SAMPLE_POINTS) -> FairSample:
     """A bounded sample, in which large bags do not crowd out small ones."""
-    if len(source) > _SAMPLE_BAGS:
-        source = source.take(spread_positions(len(source), _SAMPLE_BAGS, seed))
-    sample = source.sample(size_cap(source.sizes, n_points), seed)
-    return sample.sample(size_cap(sample.sizes, _SAMPLE_CELLS // max(1, len(sample.columns))), seed)
+    positions = spread_positions(len(source), _SAMPLE_BAGS, seed)
+    some = source.take(positions) if len(positions) < len(source) else source
+    sample = sample_by_age(some, size_cap(some.sizes, n_points), seed)
+    cap = size_cap(sample.sizes, _SAMPLE_CELLS // max(1, len(sample.columns)))
+    return FairSample(sample_by_age(sample, cap, seed), positions, source)
 
 
 def in_parts(source: BagSource, costs: Ints, budget: int) -> list[BagSource]:
@@ -47,14 +70,33 @@ def in_memory(source: BagSource, cap: int | None = None, columns: list[str] | No
         yield part.sample(cap, 0, columns)
 
 
-def fit_bag_encoder(sample: Bags, scale: bool) -> Encoder:
-    """An encoder for which every bag counts the same, whatever its size."""
-    even = sample.weights is None and np.ptp(sample.sizes) == 0
-    return fit_encoder(sample.table(), weights=None if even else sample.point_weights(), scale=scale)
+def fit_bag_encoder(
+    sample: FairSample,
+    scale: bool,
+    *,
+    y: Floats | None = None,
+    weights: Floats | None = None,
+    code_width: int = MAX_INDICATORS,
+) -> Encoder:
+    """An encoder for which every bag counts the same, whatever its size.
+
+    `y` and `weights` have an entry for each bag of the source. They decide whether the calendar is used.
+    """
+    even, clock = sample.weights is None and np.ptp(sample.sizes) == 0, clock_columns(sample)
+    encoder = fit_encoder(
+        sample.table(), weights=None if even else sample.point_weights(), scale=scale, clock=clock
+    )
+    if clock:
+        y = None if y is None else np.asarray(y, float).reshape(len(y), -1)[sample.positions]
+        encoder = with_calendar(encoder, sample, y, None if weights is None else weights[sample.positions])
+    return replace(encoder, code_width=code_width, bag_sizes=sample.size_range)
 
 
 def dense_sets(encoder: Encoder, bags: Bags, owner: str, warn: bool = False) -> PointSets:
-    return PointSets.like(bags, encoder.dense(encoder.align(bags.table(), warn=warn, owner=owner)))
+    values, findings = encoder.examine(bags.table(), owner)
+    if warn:
+        encoder.warn_of(findings, bags.effective_sizes)
+    return PointSets.like(bags, encoder.dense(values))
 
 
 def summarise_aligned(
@@ -78,7 +120,7 @@ def summarise_aligned(
     if not warn:
         return merged
     n_flags = encoder.n_findings
-    encoder.warn_of(merged[:, -n_flags:].max(axis=0) > 0)
+    encoder.warn_of(merged[:, -n_flags:].max(axis=0) > 0, source.effective_sizes)
     return merged[:, :-n_flags]
 
 

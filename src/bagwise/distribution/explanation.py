@@ -2,15 +2,14 @@
 
 import copy
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from bagwise.data.arrays import Floats
+from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
-from bagwise.data.encoder import Encoder
+from bagwise.data.encoder import WEEK, Encoder
 from bagwise.data.source import BagSource, as_source
 from bagwise.data.table import Column
 from bagwise.distribution.encoding import size_cap, spread_positions
@@ -22,10 +21,26 @@ def _some(source: BagSource, encoder: Encoder, n_points: int, owner: str) -> Bag
     """A bounded sample in the encoder's terms, with covariates as columns of the points."""
     source = source.take(spread_positions(len(source), _SOME_BAGS, 0))
     bags = source.sample(size_cap(source.sizes, n_points), 0, encoder.names)
-    table = replace(bags.table(), values=encoder.align(bags.table(), owner=owner), columns=encoder.columns)
-    return Bags.from_table(
-        replace(table, named=encoder.named), bags.sizes, bags.weights, sampled=bags.sampled
-    )
+    encoder.warn_of(encoder.examine(table := bags.table(), owner)[1], source.effective_sizes)
+    return Bags.from_table(encoder.recoded(table, owner), bags.sizes, bags.weights, sampled=bags.sampled)
+
+
+def _exchanged(bags: Bags, encoder: Encoder, j: int, sources: Ints) -> Bags:
+    """The bags with the values of column j taken from the points `sources`.
+
+    Dates move by whole weeks to their new bag's time, unless it is the calendar that they stand for.
+    """
+    altered, values = copy.copy(bags), bags.points[sources, j]
+    if (
+        encoder.clock
+        and encoder.columns[j].kind == "date"
+        and not (encoder.uses_calendar and j in encoder.clock)
+    ):
+        latest = encoder.align(bags.table(), warn=False)[:, -1]
+        values = values + np.nan_to_num(np.round((latest - latest[sources]) / WEEK) * WEEK)
+    altered.points = bags.points.copy()
+    altered.points[:, j] = values
+    return altered
 
 
 def _typical(column: Column, values: Floats, weights: Floats) -> Any:
@@ -84,11 +99,10 @@ class ExplainMixin:
         levels[shuffle] = mass[shuffle].cumsum() - mass[shuffle] / 2 - owners
         sources = np.searchsorted(mass.cumsum(), donors[owners] + levels).clip(max=len(mass) - 1)
         with warnings.catch_warnings(action="ignore"):  # Whatever is unfamiliar was reported just above.
-            before, changes, altered = self._outputs(bags), np.zeros(n_columns), copy.copy(bags)
+            before, changes = self._outputs(bags), np.zeros(n_columns)
             spread = np.where(before.std(axis=0) > 0, before.std(axis=0), np.inf)
             for j in range(n_columns):
-                altered.points = bags.points.copy()
-                altered.points[:, j] = bags.points[sources, j]
+                altered = _exchanged(bags, self.encoder_, j, sources)
                 changes[j] = np.mean(((self._outputs(altered) - before) / spread) ** 2)
         shares = changes / (changes.sum() or 1)
         return {self.encoder_.names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}

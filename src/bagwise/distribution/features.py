@@ -10,7 +10,15 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.encoder import MAX_INDICATORS, Encoder
 from bagwise.data.source import BagSource
-from bagwise.distribution.encoding import fair_sample, fit_bag_encoder, in_parts, size_cap, summarise_aligned
+from bagwise.distribution.encoding import (
+    FairSample,
+    fair_sample,
+    fit_bag_encoder,
+    in_parts,
+    sample_by_age,
+    size_cap,
+    summarise_aligned,
+)
 from bagwise.distribution.order_statistics import NAMES, order_statistics
 from bagwise.kernels.runs import PointSets
 from bagwise.learners.predictors import is_array, require
@@ -101,6 +109,8 @@ class BagFeatures:
         return np.hstack([*(aligned.around(part).means() for part in parts), *rare])
 
     def sample(self, source: BagSource) -> Bags:
+        if self.encoder.clock:
+            return sample_by_age(source, self.n_points, self.seed, self.encoder.names)
         return source.sample(self.n_points, self.seed, self.encoder.names)
 
     def summarise(
@@ -173,15 +183,22 @@ class BagFeatures:
         )
 
 
-def plan_bag_features(source: BagSource, seed: int) -> tuple[BagFeatures, Bags]:
-    """Features that are yet to be standardised, and the sample that their order statistics come from."""
+def plan_bag_features(
+    source: BagSource, seed: int, *, y: Floats | None = None, weights: Floats | None = None
+) -> tuple[BagFeatures, Bags]:
+    """Features that are yet to be standardised, and the sample that their order statistics come from.
+
+    The bags' labels and weights decide whether the calendar is used. Without labels, no trend is.
+    """
     sizes = source.sizes
     budget = np.clip(size_cap(sizes, _SAMPLE_CELLS // max(1, source.width)), _FEWEST_POINTS, _MOST_POINTS)
     # Extremes grow with a bag's size, so a new bag is cut down to the largest that was trained on.
     n_points = int(min(budget, sizes.max())) if source.sampled else int(budget)
-    sample = source.sample(n_points, seed)
+    sample = sample_by_age(source, n_points, seed)
     some = fair_sample(sample, seed)
-    encoder = fit_bag_encoder(some, scale=True)
+    encoder = fit_bag_encoder(
+        FairSample(some, some.positions, source), True, y=y, weights=weights, code_width=0
+    )
     dense = encoder.dense(encoder.align(some.table(), warn=False))
     low, high = (f.reduceat(dense, some.offsets[:-1]) for f in (np.minimum, np.maximum))
     varies = (high - low).max(axis=0) > 0
@@ -197,10 +214,16 @@ def plan_bag_features(source: BagSource, seed: int) -> tuple[BagFeatures, Bags]:
 
 
 def fit_bag_features(
-    source: BagSource, *, seed: int = 0, n_jobs: int | None = None, owner: str = "the model"
+    source: BagSource,
+    *,
+    y: Floats | None = None,
+    weights: Floats | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    owner: str = "the model",
 ) -> tuple[BagFeatures, Floats]:
     """Features for bags like these, and these bags' rows."""
-    features, sample = plan_bag_features(source, seed)
+    features, sample = plan_bag_features(source, seed, y=y, weights=weights)
     summaries = features.summarise(source, sample, features.means, owner, False, n_jobs)
     features = features.standardised(summaries)
     return features, features.rows(summaries)

@@ -173,7 +173,9 @@ class ScannedBags:
         runs = split_evenly(offsets_of(np.minimum(self.sizes, most)), most, _BLOCK_BAGS)
         return (self.take(np.arange(run.start, run.stop)).load() for run, _ in runs)
 
-    def sample(self, n_points: int, seed: int = 0, columns: Sequence[str] | None = None) -> Bags:
+    def sample(
+        self, n_points: int, seed: int = 0, columns: Sequence[str] | None = None, *, by_age: bool = False
+    ) -> Bags:
         """Every bag, in memory, cut down to the points that `Bags.sample` would keep."""
         store, chosen, sizes = self._store, self._selection, np.minimum(self.sizes, n_points)
         offsets = offsets_of(sizes)
@@ -181,17 +183,21 @@ class ScannedBags:
         values = np.empty((offsets[-1], len(self.columns)), store.census.layout.dtype)
         rows = np.empty(len(values), np.int64)
         weights = None if store.plan.weight is None else np.empty(len(values))
+        latest = np.empty((len(self), sum(column.kind == "date" for column in self.columns)))
         hashed = PointHash.of(self.columns, columns, seed)
-        whole = store.whole(chosen, methodcaller("sample", n_points, seed, columns), store.parts.n_jobs)
-        dealt = ((at, store.sample_dealt(bag, n_points, hashed)) for at, bag in store.dealt(chosen))
+        whole = store.whole(
+            chosen, methodcaller("sample", n_points, seed, columns, by_age=by_age), store.parts.n_jobs
+        )
+        dealt = ((at, store.sample_dealt(bag, n_points, hashed, by_age)) for at, bag in store.dealt(chosen))
         for positions, part in chain(whole, dealt):
             assert part.rows is not None
             places = ranges(offsets[positions], sizes[positions])
-            values[places], rows[places] = part.points, part.rows
+            values[places], rows[places], latest[positions] = part.points, part.rows, part.latest_dates()
             if weights is not None:
                 weights[places] = part.weights
         bags = chosen.bags(values, sizes)
         bags.rows, bags.weights, bags.lineage = rows, weights, self.lineage
+        bags.whole_latest = latest if (sizes < self.sizes).any() else None
         return bags
 
     def summarise(self, summary: Callable[[Bags], Floats], n_jobs: int | None = None) -> Floats:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
@@ -12,7 +12,7 @@ from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.sampling import KEY_BITS, PointHash, as_masses, steps_through
 from bagwise.data.segments import offsets_of, ranges
-from bagwise.data.table import Column, Table
+from bagwise.data.table import Column, Table, since
 from bagwise.io.scan.census import Census
 from bagwise.io.scan.partitions import Partitions
 from bagwise.io.scan.shards import BAG_BITS, FileShards, Plan, Shards, values_of
@@ -33,6 +33,7 @@ class Selection:
     id_names: tuple[str, ...] | None
     sampled: bool
     columns: tuple[Column, ...]
+    latest: Floats | None = None  # of a bag that is read in pieces, as `Bags.latest_dates` gives them
 
     def take(self, positions: Any) -> "Selection":
         groups = None if self.groups is None else self.groups[positions]
@@ -45,7 +46,7 @@ class Selection:
         bags = Bags.from_table(
             table, sizes, weights, ids=self.ids, id_names=self.id_names, sampled=self.sampled
         )
-        bags.groups, bags.covariates = self.groups, self.covariates
+        bags.groups, bags.covariates, bags.whole_latest = self.groups, self.covariates, self.latest
         return bags
 
     def from_records(self, records: Array, sizes: Ints) -> Bags:
@@ -77,7 +78,17 @@ def _weighted_summary(summarise: Callable[[Bags], Floats], bag: Selection, recor
     return (mass, summarise(bag.from_records(records, np.array([len(records)])))[0]) if mass else None
 
 
-def _keys_and_masses(hashed: PointHash, total: float, records: Array) -> tuple[Ints, Array]:
+def _latest_dates(dates: list[int], records: Array, _: None) -> Floats:
+    weights, values = _weights_of(records), values_of(records)[:, dates]
+    return np.fmax.reduce(values if weights is None else values[weights > 0], initial=np.nan)
+
+
+def _hash_of_ages(hashed: PointHash, dates: list[int], latest: Floats, values: Floats) -> Ints:
+    values[:, dates] = since(values[:, dates], latest)
+    return hashed(values)
+
+
+def _keys_and_masses(hashed: Callable[[Floats], Ints], total: float, records: Array) -> tuple[Ints, Array]:
     weights = _weights_of(records)
     return hashed(values_of(records)), np.ones(len(records)) if weights is None else as_masses(
         weights / total
@@ -172,12 +183,24 @@ class Store:
         first, count = self.plan.first_shard[bag.numbers[0]], self.plan.n_shards[bag.numbers[0]]
         return self.shards.map(function, ((shard, None) for shard in range(first, first + count)), n_jobs)
 
+    @cached_property
+    def _date_columns(self) -> list[int]:
+        return [j for j, column in enumerate(self.census.layout.columns) if column.kind == "date"]
+
+    def _dated(self, bag: Selection) -> Selection:
+        """A dealt bag with its latest dates, which no one piece of it knows."""
+        if not self._date_columns:
+            return bag
+        found = self._pieces(bag, partial(_latest_dates, self._date_columns), self.parts.n_jobs)
+        return replace(bag, latest=np.fmax.reduce(list(found), keepdims=True))
+
     def summarise_dealt(self, bag: Selection, summarise: Callable[[Bags], Floats]) -> Floats:
+        bag = self._dated(bag)
         results = list(filter(None, self._pieces(bag, partial(_weighted_summary, summarise, bag), 1)))
         masses, rows = zip(*results, strict=True)
         return np.average(np.array(rows, float), axis=0, weights=masses).astype(rows[0].dtype)
 
-    def sample_dealt(self, bag: Selection, n_points: int, hashed: PointHash) -> Bags:
+    def sample_dealt(self, bag: Selection, n_points: int, hashed: PointHash, by_age: bool) -> Bags:
         """The values that `Bags.sample` would choose.
 
         A histogram of the points' keys shows the cell in which each step falls; then those cells are read.
@@ -185,8 +208,11 @@ class Store:
         size, n_jobs = int(self.census.sizes[bag.numbers[0]]), self.parts.n_jobs
         if size <= n_points:
             return _in_row_order(bag, _joined(list(self._pieces(bag, _copy, n_jobs))))
+        bag, keys_of = self._dated(bag), partial(hashed)
+        if by_age and bag.latest is not None:
+            keys_of = partial(_hash_of_ages, hashed, self._date_columns, bag.latest)
         total = size if self.plan.weight is None else sum(self._pieces(bag, _mass, n_jobs))
-        weigh, bits = partial(_keys_and_masses, hashed, total), min(size.bit_length() - 1, _MOST_CELL_BITS)
+        weigh, bits = partial(_keys_and_masses, keys_of, total), min(size.bit_length() - 1, _MOST_CELL_BITS)
         histogram = np.asarray(sum(self._pieces(bag, partial(_histogram, weigh, bits), n_jobs)))
         passed = np.cumsum(histogram)
         steps = steps_through(passed[-1:], n_points)[0]

@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
-from bagwise import BagRegressor, Bags, DistributionRidge, MeanEmbedding, MeanVarianceRegressor, scan_bags
+from bagwise import (
+    BagRegressor,
+    Bags,
+    DistributionRidge,
+    MeanEmbedding,
+    MeanVarianceRegressor,
+    load,
+    save,
+    scan_bags,
+)
 from bagwise.distribution.encoding import fair_sample, fit_bag_encoder
 from bagwise.distribution.features import fit_bag_features
 from bagwise.io.scan import shards
@@ -135,6 +144,13 @@ def test_the_season_is_kept_once_it_has_come_round_again():
     ends = np.sort(rng.uniform(0, 1460, 300))
     bags, y = bags_of(orders(rng, ends)), np.cos(2 * np.pi * ends / 365.25)
     assert DistributionRidge().fit(bags[:220], y[:220]).score(bags[220:], y[220:]) > 0.9
+
+
+def test_a_saved_model_reads_dates_as_before(tmp_path):
+    rng = np.random.default_rng(0)
+    bags = bags_of(orders(rng, rng.uniform(0, 400, 30)))
+    save(model := DistributionRidge().fit(bags, rng.normal(size=30)), tmp_path / "model")
+    assert_allclose(load(tmp_path / "model").predict(bags), model.predict(bags))
 
 
 def test_importance_goes_to_the_column_that_matters_wherever_the_bags_lie_in_time():

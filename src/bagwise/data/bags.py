@@ -42,7 +42,7 @@ class Bags:
         Bags of one group depend on each other and are never split between training and validation.
     sampled : bool or "auto"
         False says that bags are exact mixtures and not samples. "auto" takes them as exact only if their
-        weights are unequal and the median bag amounts to fewer than four points, as a compound's elements do.
+        weights are unequal and the median bag amounts to fewer than six points, as a compound's elements do.
     covariates : array or frame with a row per bag, optional
         Features of each bag as a whole.
 

@@ -19,8 +19,8 @@ from bagwise.runtime.compiled import compiled
 KEY_BITS = 48
 # Bags are sorted together, about this many points at a time, with their number in the keys' free bits.
 _RUN_POINTS = 2**13
-# A quarter of fewer points than this is not even one.
-_FEWEST_TO_THIN = 4
+# Even high-entropy alloys have about five main elements, and a sample so small can hardly be thinned.
+_TOO_MANY_COMPONENTS = 6
 _SHIFT, _FIRST, _SECOND = np.uint64(32), np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 
 
@@ -82,13 +82,13 @@ def are_sampled(setting: bool | str, sizes: Ints, effective_sizes: Floats) -> bo
     """Whether bags are samples, and not exact mixtures.
 
     Samples taken for mixtures get intervals that are too narrow, and the reverse costs next to nothing. So
-    "auto" finds a mixture only in bags with unequal weights that are too small to be thinned anyway.
+    "auto" finds a mixture only in bags with unequal weights on very few points.
     """
     if setting not in (True, False, "auto"):
         raise ValueError(f"sampled must be True, False or 'auto', not {setting!r}.")
     if setting != "auto":
         return bool(setting)
-    return bool(np.allclose(effective_sizes, sizes) or np.median(effective_sizes) >= _FEWEST_TO_THIN)
+    return bool(np.allclose(effective_sizes, sizes) or np.median(effective_sizes) >= _TOO_MANY_COMPONENTS)
 
 
 def as_masses(weights: Floats) -> Ints:

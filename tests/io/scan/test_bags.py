@@ -102,6 +102,7 @@ def test_scales_and_categories_do_not_come_from_the_first_partition(write):
     assert sorted(model.encoder_.columns[1].categories) == ["0", "1", "2"]
 
 
+@pytest.mark.filterwarnings("ignore:.*bags far larger")
 def test_subsets_keep_groups_and_covariates_through_cross_validation(points, write):
     (bags, y), scan = in_memory(points), scan_bags(write(points), "id", FEATURES)
     for source in (bags, scan):

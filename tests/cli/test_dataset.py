@@ -8,6 +8,8 @@ import pytest
 import xlsxwriter
 from numpy.testing import assert_array_equal
 
+from bagwise.cli.reading.new_data import open_model, open_new_data
+from bagwise.cli.request import Source
 from bagwise.io.sheet import FileError
 
 BAGS = {"bag": "plot", "target": "yield"}
@@ -140,6 +142,33 @@ def test_a_varying_target_is_reduced_as_asked(plots, loaded, how):
         getattr(np, how)(plots.point_table.filter(plot=bag)["height"].to_numpy()) for bag in data.ids["plot"]
     ]
     assert data.y == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("most_bytes", [0, 1 << 30], ids=["scanned", "in memory"])
+@pytest.mark.parametrize("how", ["mean", "median", "max"])
+def test_a_weight_counts_as_that_many_points_in_the_target(loaded, tmp_path, monkeypatch, how, most_bytes):
+    monkeypatch.setattr("bagwise.cli.reading.large.MOST_BYTES", most_bytes)
+    rng = np.random.default_rng(0)
+    (x, y), w = rng.random((2, 6, 20)), rng.integers(0, 4, (6, 20))
+    table = {"b": np.arange(120) // 20, "x": x.ravel(), "y": y.ravel(), "w": w.ravel()}
+    pl.DataFrame(table).write_parquet(tmp_path / "t.parquet")
+    data = loaded(tmp_path / "t.parquet", bag="b", target="y", weight="w", aggregate=how).data
+    assert data.y == pytest.approx([getattr(np, how)(np.repeat(*bag)) for bag in zip(y, w, strict=True)])
+
+
+@pytest.mark.parametrize("most_bytes", [0, 1 << 30], ids=["scanned", "in memory"])
+@pytest.mark.parametrize(("option", "size"), [("sampled", 2), ("exact", 20)])
+def test_the_user_says_whether_bags_are_samples(bagwise_run, tmp_path, monkeypatch, option, size, most_bytes):
+    monkeypatch.setattr("bagwise.cli.reading.large.MOST_BYTES", most_bytes)
+    (x, w), b = np.random.default_rng(0).random((2, 12 * size)), np.arange(12 * size) // size
+    pl.DataFrame({"b": b, "x": x + b, "w": w, "y": b / 3}).write_parquet(data := tmp_path / "t.parquet")
+    options = ("--bag", "b", "--target", "y", "--weight", "w", f"--{option}")
+
+    said = bagwise_run("fit", data, *options, "-o", tmp_path / "model").out
+
+    assert ("samples (" in said) == (option == "sampled")
+    with open_new_data(open_model(tmp_path / "model"), Source(data=data), []) as new:
+        assert new.gather().bags.sampled == (option == "sampled")
 
 
 def test_point_weights_stay_with_their_points(loaded, tmp_path):

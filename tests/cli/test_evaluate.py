@@ -158,6 +158,71 @@ def test_rows_with_equal_features_share_a_fold(evaluated, tmp_path):
     assert not result["beats_constant"]
 
 
+def test_bags_of_noise_that_stand_twice_beat_nothing_and_are_named_once(bagwise_run, tmp_path):
+    rng, twice = np.random.default_rng(0), np.arange(60) % 30
+    points, y = rng.normal(size=(30, 10, 2))[twice], rng.normal(size=30)[twice]
+    points[30:] = points[30:, ::-1].round(5)
+    table = {
+        "b": np.arange(600) // 10,
+        "u": points[..., 0].ravel(),
+        "v": points[..., 1].ravel(),
+        "y": y.repeat(10),
+    }
+    pl.DataFrame(table).write_csv(tmp_path / "t.csv")
+    options = ("--bag", "b", "--target", "y", "--folds", 3, "--json", "-o", tmp_path / "out.csv")
+
+    result = bagwise_run("evaluate", tmp_path / "t.csv", *options)
+
+    folds = pl.read_csv(tmp_path / "out.csv")["fold"]
+    assert folds[:30].equals(folds[30:])
+    assert not json.loads(result.out)["beats_constant"]
+    assert result.err.count("bag 30 repeats bag 0") == 1
+
+
+@pytest.mark.parametrize("n_settings", [6, 48])
+def test_rows_exported_twice_share_a_fold_and_the_error_of_one(loaded, tmp_path, n_settings):
+    x, y = np.random.default_rng(0).random((2, 48))
+    once = pl.DataFrame({"x": x[np.arange(48) % n_settings], "y": y})
+    pl.concat([once, once]).write_csv(tmp_path / "t.csv")
+    found = loaded(tmp_path / "t.csv", target="y")
+    split, y = choose_splits(found, None, 0)[0], found.data.y
+    assert not any(set(y[train]) & set(y[test]) for train, test in split.rounds[0])
+    assert len(set(split.clusters)) == len(split.copies) == 48
+
+
+def test_groups_that_share_settings_are_tested_on_new_ones_of_both(loaded, tmp_path):
+    rng, item, rater = np.random.default_rng(0), np.arange(320) // 8, np.arange(320) % 8
+    pl.DataFrame({"x": rng.random(40)[item], "rater": rater, "y": rng.random(320)}).write_csv(
+        tmp_path / "t.csv"
+    )
+    found = loaded(tmp_path / "t.csv", target="y", group="rater")
+    folds = choose_splits(found, None, 0)[0].rounds[0]
+    for codes in (found.data.groups, found.data.X["x"].to_numpy()):
+        assert not any(set(codes[train]) & set(codes[test]) for train, test in folds)
+    assert sorted(np.concatenate([test for _, test in folds])) == list(range(320))
+
+
+def test_a_repair_is_reported_once_by_its_line_in_the_file(bagwise_run, tmp_path):
+    x, noise = np.random.default_rng(0).random((2, 60))
+    table = pl.DataFrame({"x": x, "y": pl.Series(x + noise).scatter(2, None).scatter(20, -999)})
+    table.write_csv(data := tmp_path / "t.csv")
+    fit = bagwise_run("fit", data, "--target", "y", "-o", tmp_path / "model")
+    evaluate = bagwise_run("evaluate", data, "--target", "y", "--folds", 2, "--report", tmp_path / "r.html")
+    for text in (fit.err, evaluate.err, (tmp_path / "r.html").read_text("utf-8")):
+        assert text.count("-999") == text.count("line 22 (-999)") == 1
+
+
+@pytest.mark.parametrize("name", ["plots", "runs"])
+def test_evaluate_and_explain_weigh_the_columns_alike(name, request, bagwise_run, tmp_path):
+    files = request.getfixturevalue(name)
+    data = files.points if name == "plots" else tmp_path / "labelled.csv"
+    if name == "runs":
+        files.table.drop_nulls().write_csv(data)
+    result = json.loads(bagwise_run("evaluate", data, *files.options, "--folds", 2, "--json").out)
+    explained = bagwise_run("explain", files.model, data, "--by", "column").table
+    assert result["column_shares"] == pytest.approx(dict(explained["column", "share"].rows()))
+
+
 def test_a_property_beats_a_constant_where_it_varies(evaluated, tmp_path):
     rng = np.random.default_rng(0)
     x = rng.random(300)

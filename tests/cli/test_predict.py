@@ -207,3 +207,13 @@ def test_what_was_passed_over_is_noted_before_the_result(bagwise_run, runs, tmp_
     said = bagwise_run("predict", runs.model, tmp_path / "new.csv", "-o", tmp_path / "out.csv").err
 
     assert said.index("above the header") < said.index("Wrote 20 rows")
+
+
+def test_a_row_without_values_is_no_point_and_has_no_score(plots, bagwise_run, tmp_path):
+    blank = plots.point_table.clear(1).with_columns(plot=pl.lit("p3"))
+    pl.concat([blank, plots.point_table]).write_csv(tmp_path / "t.csv")
+    found, expected = (
+        bagwise_run("explain", plots.model, path).table for path in (tmp_path / "t.csv", plots.points)
+    )
+    assert found.row(0) == ("p3", 1, None)
+    assert found["score"][1:].to_numpy() == pytest.approx(expected["score"].to_numpy())

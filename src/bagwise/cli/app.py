@@ -102,6 +102,8 @@ def _add_training(parser: ArgumentParser) -> None:
     add("--classify", action="store_true", help="take numeric labels for classes")
     reductions = ("mean", "median", "min", "max", "sum")
     add("--aggregate", choices=reductions, help="how to reduce a target that varies within a bag")
+    add("--sampled", action="store_true", help="a bag's points are a sample, such as of a survey")
+    add("--exact", action="store_true", help="a bag's points are all there is, such as a compound's elements")
     add = parser.add_argument_group("features (default: every other column that is no id)").add_argument
     add("--features", **_COLUMNS, help="use only these")
     add("--drop", **_COLUMNS, help="use all but these")

@@ -9,8 +9,9 @@ import polars as pl
 
 from bagwise.cli.importance import column_shares, shuffled_shares
 from bagwise.cli.outputs import as_columns, deliver, side_by_side
-from bagwise.cli.reading.cells import PerBag, as_kept, tightest
+from bagwise.cli.reading.cells import PerBag, as_kept, read_bag_ids, tightest
 from bagwise.cli.reading.new_data import NewData, open_model, open_new_data
+from bagwise.cli.reading.per_bag import index_rows
 from bagwise.cli.request import Source, check_outputs
 from bagwise.cli.terminal import note, progress
 from bagwise.io.sheet import FileError
@@ -38,16 +39,19 @@ def _points(new: NewData, keep: list[str]) -> pl.DataFrame:
     of_bags = {name: PerBag(name, as_kept) for name in keep if name not in sheet.cells.columns}
     found = new.gather(list(of_bags.values()))
     progress(f"Scoring {sheet.cells.height:,} points")
-    places = np.argsort(found.bags.rows)
-    scores = np.concatenate(model.explain(found.bags))[places]
-    owners = np.repeat(np.arange(len(found.bags)), found.bags.sizes)[places]
+    of_points = np.concatenate(model.explain(found.bags))
+    # A row without any value is no point, and has no score.
+    scores = np.full((sheet.cells.height, *of_points.shape[1:]), np.nan, of_points.dtype)
+    scores[found.bags.rows] = of_points
+    owners = index_rows([read_bag_ids(sheet, key) for key in new.tables.keys])[1].to_numpy()
     kept = (found.values[of_bags[name]][owners] if name in of_bags else as_kept(sheet, name) for name in keep)
     number = pl.DataFrame({"bag": owners}).select(point=pl.int_range(1, pl.len() + 1).over("bag")).to_series()
     if len(classes := list(getattr(model, "classes_", ()))) == 2:
         note(f"note: a high score speaks for {str(classes[1])!r}, and a low one for {str(classes[0])!r}.")
     names = getattr(model, "classes_", new.saved.roles.get("labels", ()))
     return side_by_side(
-        [*found.ids[owners], *map(tightest, kept)], [number, *as_columns({"score": scores}, names)]
+        [*found.ids[owners], *map(tightest, kept)],
+        [number, *(column.fill_nan(None) for column in as_columns({"score": scores}, names))],
     )
 
 

@@ -48,6 +48,8 @@ class Request(Source):
     property: str | None = None
     classify: bool = False
     aggregate: str | None = None
+    sampled: bool = False
+    exact: bool = False
     group: Sequence[str] = ()
     time: str | None = None
     replicate: Sequence[str] = ()
@@ -64,7 +66,16 @@ class Request(Source):
         for first, second in _EXCLUSIVE:
             if getattr(self, first) and getattr(self, second):
                 raise FileError(f"--{first} and --{second} do not go together. Leave one out.")
-        for option in ("labels_sheet", "labels", "classify", "aggregate", "covariates", "scheduler"):
+        for option in (
+            "labels_sheet",
+            "labels",
+            "classify",
+            "aggregate",
+            "covariates",
+            "scheduler",
+            "sampled",
+            "exact",
+        ):
             if getattr(self, option) and not (self.bag or self.data.is_dir()):
                 raise FileError(
                     f"--{option.replace('_', '-')} is for bags. Name the column of the bag's id with --bag."
@@ -73,6 +84,7 @@ class Request(Source):
 
 _EXCLUSIVE = (
     ("group", "time"),
+    ("sampled", "exact"),
     *(("classify", other) for other in ("property", "repeats", "counts", "replicate", "aggregate")),
     *(("aggregate", other) for other in ("repeats", "counts")),
 )

@@ -22,6 +22,7 @@ def account(loaded: Loaded) -> dict[str, Any]:
     if data.has_bags:
         sizes = data.X.sizes
         facts["n_bags"] = len(data) + loaded.skipped.height
+        facts["sampled"] = reading.sampled
         facts["bag_sizes"] = {
             "min": int(sizes.min()),
             "median": float(np.median(sizes)),
@@ -57,6 +58,9 @@ def uses(loaded: Loaded) -> list[tuple[str, str]]:
     """Each use of columns, with their names."""
     facts = account(loaded)
     lines = [(role, _names(names)) for role, names in facts["roles"].items() if names]
+    if loaded.reading.point_weight or facts.get("sampled") is False:
+        kinds = ("exact mixtures (if not, give --sampled)", "samples (if they are complete, give --exact)")
+        lines.append(("bags are", kinds[facts["sampled"]]))
     if "classes" in facts:
         lines.append(("classes", _names([f"{name} ({n:,})" for name, n in facts["classes"].items()])))
     by_kind, by_reason = _inverted(facts["features"]), _inverted(facts["left_out"])

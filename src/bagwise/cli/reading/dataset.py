@@ -75,13 +75,17 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Reading:
-    """How the files were read. `roles` has the columns of each of weight, group, time and replicate."""
+    """How the files were read. `roles` has the columns of each of weight, group, time and replicate.
+
+    `sampled` says whether bags are samples or exact mixtures.
+    """
 
     tables: Tables
     label: Label
     roles: dict[str, list[str]]
     choice: Choice
     clues: Clues
+    sampled: bool | None = None
 
     @property
     def id_columns(self) -> list[str]:
@@ -98,6 +102,7 @@ class Reading:
             "bag": list(self.tables.keys),
             "by_file": self.tables.by_file,
             "weight": self.point_weight,
+            "sampled": self.sampled,
             "ids": self.id_columns,
             "labels": list(self.label.columns),
             "covariates": self.choice.covariates,
@@ -140,7 +145,7 @@ def load_dataset(request: Request, *, with_clues: bool = False) -> Iterator[Load
 
 
 def _describe(tables: Tables, request: Request, with_clues: bool) -> Reading:
-    if not tables.keys and (request.classify or request.aggregate):
+    if not tables.keys and (request.classify or request.aggregate or request.sampled or request.exact):
         raise FileError(f"{request.data}: name the bag's id with --bag, or give --labels for a file per bag.")
     label, roles = describe_label(tables, request), {}
     for role in _ROLE_READERS:
@@ -275,7 +280,14 @@ def _bags(reading: Reading, request: Request) -> Loaded:
     clues = [PerBag(name, read_time, "mean") for name in reading.clues.names]
     wanted = [*targets, *clues, *(column for columns in roles.values() for column in columns)]
     features = {column.name: column for column in choice.used}
-    found = gather(tables, features, reading.point_weight, covariates, wanted)
+    sampled = request.sampled or (False if request.exact else "auto")
+    found = gather(tables, features, reading.point_weight, sampled, covariates, wanted)
+    reading = replace(reading, sampled=found.bags.sampled)
+    if how == "all" and reading.point_weight:
+        tables.points.notes.append(
+            f"{tables.points.path}: --weight applies to the features. In the {request.property} of a bag's "
+            "labels, each counts once."
+        )
     labels = pl.DataFrame(found.values[column] for column in targets)
     present = _labelled(reading, labels, "bag")
     kept = present.arg_true().cast(pl.Int64).to_numpy()

@@ -164,6 +164,7 @@ class Scan:
         keys: Sequence[str],
         features: dict[str, pl.Series],
         weight: str | None,
+        sampled: bool | str,
         wanted: Sequence[PerBag],
     ) -> tuple[Any, pl.DataFrame, list[pl.Series]]:
         """The bags, their ids, and a value for each from the `wanted` columns."""
@@ -181,7 +182,9 @@ class Scan:
         readers += _needed_readers(sample, keys, features, weight)
         parts = self._open(replace(self._plain, readers=tuple(readers))) if readers else self._parts
         names = [column.name for column in features.values()]
-        bags = self._closing.enter_context(scan_bags(parts, by=list(keys), features=names, weight=weight))
+        bags = self._closing.enter_context(
+            scan_bags(parts, by=list(keys), features=names, weight=weight, sampled=sampled)
+        )
         ids = pl.DataFrame(tightest(as_written(self._sheet(bags.keys), key)) for key in keys)
         if (twice := ids.is_duplicated()).any():
             bag = show_id(ids.filter(twice).row(0))

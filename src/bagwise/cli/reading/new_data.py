@@ -77,7 +77,8 @@ class NewData:
         own = {name for name in self.features.columns if name in tables.points.cells.columns}
         points = {name: read(tables.points, name) for name in self.features.columns if name in own}
         covariates = [PerBag(name, read) for name in self.features.columns if name not in own]
-        return gather(tables, points, self.weight, covariates, extra)
+        sampled = self.saved.roles.get("sampled", "auto")
+        return gather(tables, points, self.weight, sampled, covariates, extra)
 
     def id_columns(self) -> list[str]:
         """The columns that name rows: those that did in training, and any others that are plainly ids."""

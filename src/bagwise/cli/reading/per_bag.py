@@ -10,6 +10,7 @@ import polars as pl
 from bagwise.cli.reading.cells import PerBag, read_bag_ids, read_weights, show_id, tightest
 from bagwise.cli.reading.inputs import Tables
 from bagwise.cli.terminal import progress
+from bagwise.data.aggregates import as_reduction, reduced
 from bagwise.data.arrays import Ints
 from bagwise.data.bags import Bags
 from bagwise.data.keys import as_keys
@@ -55,6 +56,7 @@ def gather(
     tables: Tables,
     features: dict[str, pl.Series],
     weight: str | None,
+    sampled: bool | str,
     covariates: Sequence[PerBag],
     others: Sequence[PerBag],
 ) -> Gathered:
@@ -66,12 +68,13 @@ def gather(
         column for column in wanted if tables.home(column.name) is points or column.name in tables.keys
     ]
     if tables.scan is not None:
-        bags, ids, found = tables.scan.gather(points, tables.keys, features, weight, of_points)
+        bags, ids, found = tables.scan.gather(points, tables.keys, features, weight, sampled, of_points)
         values = dict(zip(of_points, found, strict=True))
     else:
         ids, codes = index_rows([read_bag_ids(points, key) for key in tables.keys])
-        values = {column: _reduced(points, column, codes, ids) for column in of_points}
-        bags = _make_bags(points, list(features.values()), weight, codes, ids)
+        weights = None if weight is None else read_weights(points, weight)
+        values = {column: _reduced(points, column, codes, ids, weights) for column in of_points}
+        bags = _make_bags(list(features.values()), weights, sampled, codes, ids)
     if labels is not None and any(column not in values for column in wanted):
         codes = _match(tables, labels, ids)
         values |= {column: _reduced(labels, column, codes, ids) for column in wanted if column not in values}
@@ -81,21 +84,24 @@ def gather(
 
 
 def _make_bags(
-    points: Sheet, features: list[pl.Series], weight: str | None, codes: pl.Series, ids: pl.DataFrame
+    features: list[pl.Series],
+    weights: pl.Series | None,
+    sampled: bool | str,
+    codes: pl.Series,
+    ids: pl.DataFrame,
 ) -> Bags:
     """Points are sorted, so that their order in the file has no effect."""
-    weights = None if weight is None else read_weights(points, weight)
     table = as_table(pl.DataFrame(features))
     order = _point_order(table, weights, codes.to_numpy())
-    bags = Bags.from_table(
+    return Bags.from_table(
         replace(table, values=table.values.take(order, axis=0)),
         np.bincount(codes.to_numpy()),
         None if weights is None else weights.to_numpy()[order],
         ids=as_keys(ids.rows() if ids.width > 1 else ids.to_series().to_list()),
         id_names=tuple(ids.columns),
+        sampled=sampled,
+        rows=order,
     )
-    bags.rows = order
-    return bags
 
 
 def _point_order(table: Table, weights: pl.Series | None, codes: Ints) -> Ints:
@@ -107,10 +113,15 @@ def _point_order(table: Table, weights: pl.Series | None, codes: Ints) -> Ints:
     return np.argsort(codes.astype(np.uint64) << (np.uint64(64) - bag_bits) | hashes >> bag_bits)
 
 
-def _reduced(sheet: Sheet, column: PerBag, codes: pl.Series, ids: pl.DataFrame) -> pl.Series:
+def _reduced(
+    sheet: Sheet, column: PerBag, codes: pl.Series, ids: pl.DataFrame, weights: pl.Series | None = None
+) -> pl.Series:
     """A value for each bag. Gaps are passed over, as when only a bag's first row is filled in."""
     values = column.read(sheet, column.name)
-    rows = pl.DataFrame({"bag": codes, "value": values}).with_row_index("row").drop_nulls()
+    rows = pl.DataFrame({"bag": codes, "value": values}).with_row_index("row")
+    if weights is not None and column.reduce not in (None, "all"):
+        return _weighted(rows.with_columns(weight=weights), str(column.reduce), ids.height).alias(values.name)
+    rows = rows.drop_nulls()
     value = pl.col("value")
     if column.reduce is None:
         result = value.first()
@@ -123,6 +134,14 @@ def _reduced(sheet: Sheet, column: PerBag, codes: pl.Series, ids: pl.DataFrame) 
     every_bag = pl.DataFrame({"bag": pl.int_range(ids.height, eager=True).cast(codes.dtype)})
     found = every_bag.join(rows.group_by("bag").agg(result), on="bag", how="left", maintain_order="left")
     return found["value"].alias(values.name)
+
+
+def _weighted(rows: pl.DataFrame, how: str, n_bags: int) -> pl.Series:
+    """Each bag's values reduced as `labeled_bags` does it, in an order that is not the file's."""
+    rows, reduction = rows.drop_nulls().sort("bag", "value", "weight"), as_reduction(how)
+    cuts = np.searchsorted(rows["bag"].to_numpy(), np.arange(1, n_bags))
+    parts = zip(*(np.split(rows[name].to_numpy(), cuts) for name in ("value", "weight")), strict=True)
+    return pl.Series([reduced(reduction, *part) for part in parts], dtype=pl.Float64)
 
 
 def _varying(

@@ -135,6 +135,20 @@ def test_a_year_in_the_bags_id_brings_a_forward_split(loaded, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("most_bytes", [0, 1 << 30], ids=["scanned", "in memory"])
+@pytest.mark.parametrize("options", [{}, {"bag": "visit"}], ids=["rows", "bags"])
+def test_an_id_that_recurs_brings_a_grouped_split(loaded, tmp_path, monkeypatch, options, most_bytes):
+    monkeypatch.setattr("bagwise.cli.reading.large.MOST_BYTES", most_bytes)
+    visit = np.arange(240) // 4
+    table = {"visit": visit, "Patient": [f"P{k}" for k in visit // 3], "cell_id": np.arange(240) % 50}
+    table |= {"x": np.random.default_rng(0).random(240), "y": visit // 3 * 0.5}
+    pl.DataFrame(table).drop([] if options else "cell_id").write_parquet(tmp_path / "t.parquet")
+    found = loaded(tmp_path / "t.parquet", with_clues=True, target="y", **options)
+    split, y = choose_splits(found, None, 0)[-1], found.data.y
+    assert "whole groups by 'Patient'" in split.description
+    assert not any(set(y[train]) & set(y[test]) for train, test in split.rounds[0])
+
+
 def test_large_data_gets_fewer_fits_unless_every_row_is_asked_for(loaded, tmp_path):
     pl.DataFrame(np.random.default_rng(0).random((60_000, 2)), ["x", "y"]).write_parquet(
         tmp_path / "t.parquet"
@@ -187,7 +201,7 @@ def test_rows_exported_twice_share_a_fold_and_the_error_of_one(loaded, tmp_path,
     found = loaded(tmp_path / "t.csv", target="y")
     split, y = choose_splits(found, None, 0)[0], found.data.y
     assert not any(set(y[train]) & set(y[test]) for train, test in split.rounds[0])
-    assert len(set(split.clusters)) == len(split.copies) == 48
+    assert len(set(split.clusters)) == len(split.set_aside) == 48
 
 
 def test_groups_that_share_settings_are_tested_on_new_ones_of_both(loaded, tmp_path):
@@ -210,6 +224,7 @@ def test_a_repair_is_reported_once_by_its_line_in_the_file(bagwise_run, tmp_path
     evaluate = bagwise_run("evaluate", data, "--target", "y", "--folds", 2, "--report", tmp_path / "r.html")
     for text in (fit.err, evaluate.err, (tmp_path / "r.html").read_text("utf-8")):
         assert text.count("-999") == text.count("line 22 (-999)") == 1
+    assert "One row (line 22) makes 100% of the model's squared error" in evaluate.out
 
 
 @pytest.mark.parametrize("name", ["plots", "runs"])

@@ -53,6 +53,7 @@ def test_equally_good_methods_rarely_beat_each_other_whatever_the_tails(n):
         ([0.02] * 59 + [8], 0.01, 3, "but looks worse than a linear model"),
         (0.01, [0.005] * 59 + [8], 60, "but only looks better than a linear model"),
         ([0.99, 1.01] * 30, 1, 60, "but is level with a linear model"),
+        ([0, 1.43] * 30, 1, 60, "but these data cannot tell it from a linear model"),
         (0.01, [0.02] * 59 + [8], 60, "beats every baseline"),
         (30, 1, 60, "does worse than a constant: RMSE 30.0 against 10.0. Yet a linear model can"),
     ],

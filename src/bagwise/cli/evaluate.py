@@ -70,9 +70,10 @@ def _as_text(evaluation: Evaluation) -> str:
         f"{name} on {validation.split.description} (± standard error):\n{aligned(score_table(validation))}"
         for validation in evaluation.validations
     ]
-    if len(evaluation.shares) > 1:
+    if len(evaluation.shares) > 1 and any(evaluation.shares.values()):
         top = list(evaluation.shares.items())[:5]
-        blocks.append("Columns by weight: " + ", ".join(f"{name} {share:.0%}" for name, share in top))
+        doubt = "" if beats(evaluation.main, "constant", evaluation.task.metric) else ", maybe by chance"
+        blocks.append(f"Columns by weight{doubt}: " + ", ".join(f"{name} {share:.0%}" for name, share in top))
     return "\n" + "\n\n".join([*blocks, "\n".join(verdict(evaluation))])
 
 

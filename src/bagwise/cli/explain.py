@@ -63,6 +63,8 @@ def _columns(new: NewData) -> pl.DataFrame:
         raise FileError(f"{tables.points.path}: columns are weighed by comparing {noun}. Give more than one.")
     progress("Shuffling each column")
     shares = column_shares(model, X)
+    if not any(shares.values()):
+        note("note: no column moves the predictions, so every share is 0.")
     table = {"column": list(shares), "share": list(shares.values())}
     if hasattr(model, "predict_noise_std"):
         noise = shuffled_shares(model.predict_noise_std, X)

@@ -8,7 +8,6 @@ import numpy as np
 from sklearn.base import clone
 
 import bagwise
-from bagwise.cli.reading.cells import show_id
 from bagwise.cli.reading.dataset import Dataset, Loaded
 from bagwise.cli.reading.labels import Label
 from bagwise.cli.request import Request
@@ -60,14 +59,6 @@ def fitted_on_all(estimator: Any, loaded: Loaded) -> tuple[Any, list[str]]:
 
 def _in_files_terms(message: str, loaded: Loaded) -> str:
     """An estimator counts rows from 0 in the order it was given them, which is not the file's."""
-    data, tables = loaded.data, loaded.reading.tables
-
-    def name(match: re.Match[str]) -> str:
-        item = int(match[1])
-        if data.has_bags or tables.scan is not None:
-            return f"{data.noun} {show_id(data.ids.row(item))!r}"
-        place = tables.points.locate(int(data.places[item]))
-        return place.removeprefix(f"{tables.points.path}, ")
-
-    message = re.sub(r"(?<!')\brow (\d+)", name, message).replace(" rows ", f" {data.noun}s ")
+    message = re.sub(r"(?<!')\brow (\d+)", lambda match: loaded.name_of(int(match[1])), message)
+    message = message.replace(" rows ", f" {loaded.data.noun}s ")
     return message.replace("declare them as replicates", "name their setting with --replicate")

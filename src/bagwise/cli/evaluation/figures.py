@@ -57,7 +57,7 @@ def _scores(ax: Any, evaluation: Evaluation) -> None:
     metric, validations = evaluation.task.metric, evaluation.validations
     methods = [name for name, scores in evaluation.main.scores.items() if metric in scores]
     for k, (validation, color, marker) in enumerate(
-        zip(validations, (MAIN, ALERT, NEUTRAL), "oDs", strict=False)
+        zip(validations, (MAIN, ALERT, NEUTRAL, "black"), "oDs^", strict=False)
     ):
         scores = [validation.scores[name][metric] for name in methods]
         ax.errorbar(
@@ -74,7 +74,7 @@ def _scores(ax: Any, evaluation: Evaluation) -> None:
     ax.locator_params(axis="x", nbins=5)
     ax.grid(axis="x", alpha=0.3)
     if len(validations) > 1:
-        ax.figure.legend(loc="outside upper center", ncols=3)
+        ax.figure.legend(loc="outside upper center", ncols=4)
 
 
 def _first_target(values: Any, n_axes: int) -> Any:
@@ -159,7 +159,7 @@ def drawings(evaluation: Evaluation) -> Iterator[Drawing]:
         figures.append(("Ranking", "Held-out ROC curves. Chance is the diagonal.", _roc))
     else:
         figures.append(("Predictions", "How far the held-out predictions differ from one another.", _spread))
-    if len(evaluation.shares) > 1:
+    if len(evaluation.shares) > 1 and any(evaluation.shares.values()):
         figures.append(("Columns", "How far predictions move when a column is scrambled.", _shares))
     if evaluation.size_curve is not None:
         figures.append(

@@ -16,7 +16,7 @@ HIGHER_IS_BETTER = ("auc", "accuracy", "r2")
 
 
 # Scores are level if their difference is known to be less than this share of either.
-_NEGLIGIBLE = 0.05
+NEGLIGIBLE = 0.05
 # Clusters are pooled into so many blocks, whose signs are flipped so many times: p is known to about 0.003.
 _N_BLOCKS, _N_FLIPS = 256, 4000
 
@@ -69,7 +69,7 @@ class Score:
     def is_level_with(self, other: "Score", clusters: Ints | None) -> bool:
         """A test of equivalence: whether all of the difference's 95% interval is negligible."""
         gap = self - other
-        return abs(gap.value) + gap.margin(clusters) <= _NEGLIGIBLE * min(abs(self.value), abs(other.value))
+        return abs(gap.value) + gap.margin(clusters) <= NEGLIGIBLE * min(abs(self.value), abs(other.value))
 
 
 def mean_score(values: Floats, weights: Floats) -> Score:

@@ -9,6 +9,7 @@ from bagwise.cli.reading.dataset import Dataset, Loaded
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.copies import find_copies
 from bagwise.data.equality import equal_rows
+from bagwise.data.outliers import find_outliers
 from bagwise.data.splits import Folds, forward_folds, merge_groups
 from bagwise.data.table import as_table
 from bagwise.data.validation import Validation
@@ -26,14 +27,14 @@ _FEWEST_SETTINGS = 30
 class Split:
     """One or more rounds of folds. The errors of items in one of the `clusters` depend on each other.
 
-    The `copies` are the items that a fit leaves out as repeats of others, and so must a baseline.
+    A fit leaves out the items in `set_aside`, as copies or for their outlying labels, and so must a baseline.
     """
 
     name: str
     description: str
     rounds: list[Folds]
     clusters: Ints | None
-    copies: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    set_aside: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,14 @@ class _Bonds:
     n_items: int
     replicates: Ints | None
     ties: Ints | None
-    copies: Ints
+    set_aside: Ints
     remark: str
 
     def plan(self, cv: Any, **options: Any) -> Validation:
         return Validation.plan(self.n_items, cv, replicates=self.replicates, ties=self.ties, **options)
 
     def split(self, name: str, text: str, rounds: list[Folds], clusters: Ints | None) -> Split:
-        return Split(name, text + self.remark, rounds, clusters, self.copies)
+        return Split(name, text + self.remark, rounds, clusters, self.set_aside)
 
 
 def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: bool = False) -> list[Split]:
@@ -59,7 +60,7 @@ def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: b
     Unless `n_folds` is given, large data gets fewer fits, as each takes long and tests plenty.
     """
     data, roles = loaded.data, loaded.reading.roles
-    bonds = _bonds(data, roles)
+    bonds = _bonds(data, roles, loaded.reading.label.classes)
     is_large = n_folds is None and len(data) > _MANY_ITEMS
     n_hard_folds = n_folds or (2 if is_large else _N_FOLDS)
     if data.times is not None:
@@ -69,7 +70,7 @@ def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: b
     if data.clues is None:
         return splits
     clues = loaded.reading.clues
-    times, places = np.split(data.clues, [len(clues.time)], axis=1)
+    times, places, subjects = np.split(data.clues, np.cumsum([len(clues.time), len(clues.place)]), axis=1)
     if clues.time:
         # Items without a date count as old, so that they are only ever trained on.
         ranks = np.unique(np.nan_to_num(times, nan=-np.inf), axis=0, return_inverse=True)[1].ravel()
@@ -79,6 +80,14 @@ def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: b
         folds = bonds.plan(None, groups=regions, seed=seed).folds(max(3, n_hard_folds))
         text = f"{len(folds)} folds of whole regions, {_N_REGIONS} in all, drawn from {listing(clues.place)}"
         splits.append(bonds.split("blocked", text, [folds], regions))
+    if clues.subject:
+        groups = np.unique(subjects[:, 0], return_inverse=True, equal_nan=False)[1]
+        if np.ptp(groups) and any(
+            np.isin(groups[test], groups[train]).any() for train, test in shuffled.rounds[0]
+        ):
+            folds = bonds.plan(None, groups=groups, seed=seed).folds(n_hard_folds)
+            text = f"{len(folds)} shuffled folds of whole groups by {listing(clues.subject)}"
+            splits.append(bonds.split("grouped", text, [folds], groups))
     return splits
 
 
@@ -92,23 +101,25 @@ def _first_folds(split: Split) -> Split:
     return replace(split, description=f"{n_needed} of {split.description}", rounds=[folds[:n_needed]])
 
 
-def _bonds(data: Dataset, roles: dict[str, list[str]]) -> _Bonds:
+def _bonds(data: Dataset, roles: dict[str, list[str]], has_classes: bool) -> _Bonds:
     """What must share a fold, and words that say so."""
-    features = equal_bags(data.X) if data.has_bags else as_table(data.X).values
-    replicates, copies, together = data.replicates, np.zeros(0, np.int64), []
+    features: Any = equal_bags(data.X) if data.has_bags else as_table(data.X).values
+    replicates, unused = data.replicates, np.zeros(len(data), bool)
+    together = [] if replicates is None else [f"the replicates of one {listing(roles['replicate'])}"]
     if replicates is None and isinstance(data.y, np.ndarray):
-        is_text = data.y.dtype.kind in "OU"
-        labels = np.unique(data.y, return_inverse=True)[1].reshape(data.y.shape) if is_text else data.y
-        found = find_copies(features, labels.astype(float))
-        ties, copies = found.ties, np.flatnonzero(found.dropped)
-        if len(copies):
-            replicates, together = found.originals, ["copies"]
+        labels = np.unique(data.y, return_inverse=True)[1] if has_classes else data.y
+        copies = find_copies(features, labels.astype(float))
+        ties, unused = copies.ties, copies.dropped
+        if unused.any():
+            replicates, together = copies.originals, ["copies"]
     else:
-        ties = features.astype(np.int64) if data.has_bags else equal_rows(features)
-        together = [f"the replicates of one {listing(roles['replicate'])}"] if replicates is not None else []
+        ties = features if data.has_bags else equal_rows(features)
+    if isinstance(data.y, np.ndarray) and not has_classes:
+        unused[~unused] = find_outliers(data.y[~unused], ties[~unused])
+    set_aside = np.flatnonzero(unused)
     if data.neighborhoods is not None and len(np.unique(data.neighborhoods)) >= _FEWEST_SETTINGS:
         remark = "; neighbours that were sampled together stay together"
-        return _Bonds(len(data), replicates, merge_groups(data.neighborhoods, ties), copies, remark)
+        return _Bonds(len(data), replicates, merge_groups(data.neighborhoods, ties), set_aside, remark)
     n_settings = int(ties.max()) + 1
     adds_ties = n_settings < (len(data) if replicates is None else len(np.unique(replicates)))
     is_design = adds_ties and not data.has_bags and n_settings < _FEWEST_SETTINGS
@@ -116,7 +127,7 @@ def _bonds(data: Dataset, roles: dict[str, list[str]]) -> _Bonds:
         together.append(f"{data.noun}s with equal features")
     remark = f"; {' and '.join(together)} stay together" * bool(together)
     remark += f"; the scores hold for the {n_settings} settings that were tried, not for new ones" * is_design
-    return _Bonds(len(data), replicates, None if is_design else ties, copies, remark)
+    return _Bonds(len(data), replicates, None if is_design else ties, set_aside, remark)
 
 
 def _shuffled(loaded: Loaded, bonds: _Bonds, n_folds: int, seed: int) -> Split:
@@ -145,7 +156,7 @@ def _forward(times: Floats, names: list[str], bonds: _Bonds, n_folds: int) -> Sp
     # Errors that are close in time depend on each other, so short periods are the units, if there are enough.
     periods = np.searchsorted(np.sort(times), times) * _N_PERIODS // len(times)
     clusters = periods if len(np.unique(periods)) >= _N_PERIODS // 2 else plan.units
-    return Split("forward", text, [folds], clusters, bonds.copies)
+    return Split("forward", text, [folds], clusters, bonds.set_aside)
 
 
 def _regions(places: Floats, in_degrees: bool, seed: int) -> Ints | None:

@@ -91,7 +91,7 @@ def _validate(estimator: Any, data: Dataset, split: Split, task: Task) -> CrossV
         progress(f"Fitting {split.name} fold {done + 1} of {len(jobs)}")
         try:
             model = fitted(estimator, data.take(train))
-            results = task.test(model, np.setdiff1d(train, split.copies), test)
+            results = task.test(model, np.setdiff1d(train, split.set_aside), test)
         except ValueError as error:
             sizes = f"{len(train):,} {data.noun}s to fit and {len(test):,} to test"
             raise ValueError(f"{split.name} fold {k + 1}, with {sizes}: {error}") from error

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from bagwise.cli.evaluation.scores import HIGHER_IS_BETTER
+from bagwise.cli.evaluation.scores import HIGHER_IS_BETTER, NEGLIGIBLE
 from bagwise.cli.evaluation.tasks import EVEN_SPREAD
 from bagwise.cli.evaluation.validation import CrossValidated, Evaluation
 from bagwise.data.equality import equal_rows
 from bagwise.data.table import as_table
+from bagwise.io.sheet import listing
 
 METRIC_NAMES = {
     "rmse": "RMSE",
@@ -42,15 +43,16 @@ def number(value: float, error: float | None = None) -> str:
     return f"{value:{form}}" + ("" if error is None else f" ± {error:{form}}")
 
 
-def _ranked(validation: CrossValidated, metric: str) -> list[str]:
-    """The model and the baselines, the best first."""
-    sign = -1 if metric in HIGHER_IS_BETTER else 1
-    names = [*(name for name in validation.scores if name in _BASELINES), "model"]
-    return sorted(names, key=lambda name: sign * validation.scores[name][metric].value)
+def _lead(validation: CrossValidated, first: str, second: str, metric: str) -> float:
+    """By how much the first method's score is the better."""
+    gap = validation.scores[first][metric].value - validation.scores[second][metric].value
+    return gap if metric in HIGHER_IS_BETTER else -gap
 
 
 def _baselines(validation: CrossValidated, metric: str) -> list[str]:
-    return [name for name in _ranked(validation, metric) if name != "model"]
+    """The best first."""
+    names = [name for name in validation.scores if name in _BASELINES]
+    return sorted(names, key=lambda name: _lead(validation, "constant", name, metric))
 
 
 def best_baseline(validation: CrossValidated, metric: str) -> str:
@@ -79,7 +81,8 @@ def dominant_column(evaluation: Evaluation) -> str | None:
 
 def verdict(evaluation: Evaluation) -> list[str]:
     """The first sentence says whether the model beats the baselines."""
-    sentences = [_against_baselines(evaluation.main, evaluation.task.metric), *_on_intervals(evaluation)]
+    sentences = [_against_baselines(evaluation.main, evaluation.task.metric)]
+    sentences += [*_on_largest_error(evaluation), *_on_intervals(evaluation)]
     if evaluation.task.metric == "loss" and not _has_replicates(evaluation):
         sentences.append(
             "With one label a row, the loss compares neighbouring rows, whose means differ too. That favours "
@@ -95,11 +98,22 @@ def verdict(evaluation: Evaluation) -> list[str]:
 
 def _on_dominance(shares: dict[str, float]) -> str:
     (first, largest), (second, next_largest) = list(shares.items())[:2]
-    text = f"Column {first!r} dominates the fit, with {largest:.0%} of the columns' weight"
-    if is_pair := next_largest > 1 / 3:
-        text += f", and {second!r} has {next_largest:.0%}"
-    subject = "either" if is_pair else "it"
-    return f"{text}. If {subject} is not known in advance, or comes from the label, leave it out with --drop."
+    text = f"The model leans mostly on {first!r} ({largest:.0%} of the weight)"
+    text += f" and {second!r} ({next_largest:.0%})" * (next_largest > 1 / 3)
+    return f"{text}, which must be known when you need a prediction."
+
+
+def _on_largest_error(evaluation: Evaluation) -> list[str]:
+    """An RMSE that is mostly one item's says little about the others."""
+    rmse = evaluation.main.scores["model"].get("rmse")
+    if rmse is None or rmse.basis is None or rmse.basis.terms.max() <= rmse.basis.value / 2:
+        return []
+    item, terms = int(rmse.basis.terms.argmax()), rmse.basis.terms
+    return [
+        f"One {evaluation.loaded.data.noun} ({evaluation.loaded.name_of(item)}) makes "
+        f"{terms[item] / terms.sum():.0%} of the model's squared error, "
+        "so the RMSE says little about the others."
+    ]
 
 
 def _has_replicates(evaluation: Evaluation) -> bool:
@@ -127,8 +141,10 @@ def _relation(validation: CrossValidated, baseline: str, metric: str) -> str:
         return f"is level with {rival}"
     if validation.is_better(baseline, "model", metric):
         return f"does worse than {rival}"
-    ranked = _ranked(validation, metric)
-    if ranked.index("model") < ranked.index(baseline):
+    lead = _lead(validation, "model", baseline, metric)
+    if abs(lead) <= NEGLIGIBLE * abs(validation.scores[baseline][metric].value):
+        return f"these data cannot tell it from {rival}"
+    if lead > 0:
         return f"only looks better than {rival}: {_more_needed(validation)}"
     return f"looks worse than {rival}, though {_more_needed(validation)}"
 
@@ -180,11 +196,12 @@ def _on_intervals(evaluation: Evaluation) -> list[str]:
 
 def _on_other_split(evaluation: Evaluation, other: CrossValidated) -> str:
     metric, ours = evaluation.task.metric, other.scores["model"]
-    where, option = (
-        ("later times", "--time")
-        if other.split.name == "forward"
-        else ("unseen regions", "--group and a column of regions")
-    )
+    subject = listing(evaluation.loaded.reading.clues.subject)
+    where, option = {
+        "forward": ("later times", "--time"),
+        "blocked": ("unseen regions", "--group and a column of regions"),
+        "grouped": (f"new values of {subject}", f"--group {subject}"),
+    }[other.split.name]
     text = (
         f"On {where}, {METRIC_NAMES[metric]} is {number(ours[metric].value)} "
         f"(shuffled: {number(evaluation.main.scores['model'][metric].value)})"

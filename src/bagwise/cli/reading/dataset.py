@@ -117,6 +117,13 @@ class Loaded:
     reading: Reading
     skipped: pl.DataFrame
 
+    def name_of(self, item: int) -> str:
+        """An item as the user can find it: a bag by its id, and a row by its place in the file."""
+        data, tables = self.data, self.reading.tables
+        if data.has_bags or tables.scan is not None:
+            return f"{data.noun} {show_id(data.ids.row(item))!r}"
+        return tables.points.locate(int(data.places[item])).removeprefix(f"{tables.points.path}, ")
+
 
 @contextmanager
 def load_dataset(request: Request, *, with_clues: bool = False) -> Iterator[Loaded]:
@@ -244,7 +251,7 @@ def _rows(reading: Reading, request: Request) -> Loaded:
     }
     numbers = {"row" if reading.tables.scan is None else "row_of_sample": kept + 1}
     ids = pl.DataFrame([tightest(as_written(sheet, name)) for name in reading.id_columns] or numbers)
-    fields = _fields(roles, [read_time(sheet, name) for name in reading.clues.names])
+    fields = _fields(roles, [clue.read(sheet, clue.name) for clue in reading.clues.columns])
     if reading.tables.scan is not None and NEIGHBORHOOD in sheet.cells.columns:
         fields["neighborhoods"] = sheet.cells[NEIGHBORHOOD].to_numpy()
     data = Dataset(X, label.values(labels), ids, kept.cast(pl.Int64).to_numpy(), **fields)
@@ -277,7 +284,7 @@ def _bags(reading: Reading, request: Request) -> Loaded:
         for role, names in reading.roles.items()
         if role != "weight"
     }
-    clues = [PerBag(name, read_time, "mean") for name in reading.clues.names]
+    clues = reading.clues.columns
     wanted = [*targets, *clues, *(column for columns in roles.values() for column in columns)]
     features = {column.name: column for column in choice.used}
     sampled = request.sampled or (False if request.exact else "auto")

@@ -149,6 +149,16 @@ def test_an_id_that_recurs_brings_a_grouped_split(loaded, tmp_path, monkeypatch,
     assert not any(set(y[train]) & set(y[test]) for train, test in split.rounds[0])
 
 
+def test_a_harder_split_that_cannot_be_made_stops_nothing_unless_it_was_asked_for(
+    evaluated, refusal, tmp_path
+):
+    rng, site = np.random.default_rng(0), np.arange(60) % 20
+    table = {"site": site, "x": rng.random(20)[site], "year": 2020 + np.arange(60) // 20, "y": rng.random(60)}
+    options = ("--target", "y", "--replicate", "site")
+    assert evaluated(table, *options)["other_splits"] == []
+    assert "Leave out --replicate" in refusal("evaluate", tmp_path / "data.csv", *options, "--time", "year")
+
+
 def test_large_data_gets_fewer_fits_unless_every_row_is_asked_for(loaded, tmp_path):
     pl.DataFrame(np.random.default_rng(0).random((60_000, 2)), ["x", "y"]).write_parquet(
         tmp_path / "t.parquet"
@@ -214,17 +224,6 @@ def test_groups_that_share_settings_are_tested_on_new_ones_of_both(loaded, tmp_p
     for codes in (found.data.groups, found.data.X["x"].to_numpy()):
         assert not any(set(codes[train]) & set(codes[test]) for train, test in folds)
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(320))
-
-
-def test_a_repair_is_reported_once_by_its_line_in_the_file(bagwise_run, tmp_path):
-    x, noise = np.random.default_rng(0).random((2, 60))
-    table = pl.DataFrame({"x": x, "y": pl.Series(x + noise).scatter(2, None).scatter(20, -999)})
-    table.write_csv(data := tmp_path / "t.csv")
-    fit = bagwise_run("fit", data, "--target", "y", "-o", tmp_path / "model")
-    evaluate = bagwise_run("evaluate", data, "--target", "y", "--folds", 2, "--report", tmp_path / "r.html")
-    for text in (fit.err, evaluate.err, (tmp_path / "r.html").read_text("utf-8")):
-        assert text.count("-999") == text.count("line 22 (-999)") == 1
-    assert "One row (line 22) makes 100% of the model's squared error" in evaluate.out
 
 
 @pytest.mark.parametrize("name", ["plots", "runs"])

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from bagwise import __version__
 from bagwise.cli.evaluation.figures import drawings
 from bagwise.cli.evaluation.validation import Evaluation
-from bagwise.cli.evaluation.verdict import beats_baselines, score_table, verdict
+from bagwise.cli.evaluation.verdict import beats, beats_baselines, score_table, verdict
 from bagwise.cli.reading.account import headline, uses
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -77,6 +77,7 @@ def _add_table(parent: Element, rows: Sequence[Sequence[str]], *, has_header: bo
 def _add_verdict(body: Element, evaluation: Evaluation) -> None:
     main, metric = evaluation.main, evaluation.task.metric
     is_good = beats_baselines(main, metric) and evaluation.leak is None
+    is_good &= all(beats(other, "constant", metric) for other in evaluation.validations[1:])
     box = _add(body, "section", css="verdict good" if is_good else "verdict")
     for sentence in verdict(evaluation):
         _add(box, "p", sentence)

@@ -1,5 +1,6 @@
 """How `evaluate` holds data out, and how it says so."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from bagwise.data.splits import Folds, forward_folds, merge_groups
 from bagwise.data.table import as_table
 from bagwise.data.validation import Validation
 from bagwise.distribution.fingerprints import equal_bags
-from bagwise.io.sheet import counted, listing
+from bagwise.io.sheet import FileError, counted, listing
 
 _FEW_BAGS, _N_ROUNDS = 200, 3
 _N_FOLDS, _N_REGIONS, _N_PERIODS = 5, 10, 30
@@ -64,31 +65,43 @@ def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: b
     is_large = n_folds is None and len(data) > _MANY_ITEMS
     n_hard_folds = n_folds or (2 if is_large else _N_FOLDS)
     if data.times is not None:
-        return [_forward(data.times, roles["time"], bonds, n_hard_folds)]
+        if (forward := _forward(data.times, roles["time"], bonds, n_hard_folds)) is None:
+            raise FileError(
+                f"{loaded.reading.tables.points.path}: every earlier {data.noun} is a replicate or a copy "
+                "of a later one, so no period can be tested on what is new. Leave out --replicate or --time."
+            )
+        return [forward]
     shuffled = _shuffled(loaded, bonds, n_folds or _N_FOLDS, seed)
-    splits = [_first_folds(shuffled) if is_large and not test_all else shuffled]
-    if data.clues is None:
-        return splits
+    first = _first_folds(shuffled) if is_large and not test_all else shuffled
+    return [first, *filter(None, _suggested(loaded, bonds, shuffled, n_hard_folds, seed))]
+
+
+def _suggested(
+    loaded: Loaded, bonds: _Bonds, shuffled: Split, n_folds: int, seed: int
+) -> Iterator[Split | None]:
+    """Harder splits, by the columns that look like a time, a place or a subject."""
+    if loaded.data.clues is None:
+        return
     clues = loaded.reading.clues
-    times, places, subjects = np.split(data.clues, np.cumsum([len(clues.time), len(clues.place)]), axis=1)
+    times, places, subjects = np.split(
+        loaded.data.clues, np.cumsum([len(clues.time), len(clues.place)]), axis=1
+    )
     if clues.time:
         # Items without a date count as old, so that they are only ever trained on.
         ranks = np.unique(np.nan_to_num(times, nan=-np.inf), axis=0, return_inverse=True)[1].ravel()
         if ranks.max() >= 2 and (ranks < ranks.max()).sum() >= 2 * _FEWEST_TO_FIT:
-            splits.append(_forward(ranks.astype(float), clues.time, bonds, n_hard_folds))
+            yield _forward(ranks.astype(float), clues.time, bonds, n_folds)
     if clues.place and (regions := _regions(places, clues.in_degrees, seed)) is not None:
-        folds = bonds.plan(None, groups=regions, seed=seed).folds(max(3, n_hard_folds))
+        folds = bonds.plan(None, groups=regions, seed=seed).folds(max(3, n_folds))
         text = f"{len(folds)} folds of whole regions, {_N_REGIONS} in all, drawn from {listing(clues.place)}"
-        splits.append(bonds.split("blocked", text, [folds], regions))
+        yield bonds.split("blocked", text, [folds], regions)
     if clues.subject:
         groups = np.unique(subjects[:, 0], return_inverse=True, equal_nan=False)[1]
-        if np.ptp(groups) and any(
-            np.isin(groups[test], groups[train]).any() for train, test in shuffled.rounds[0]
-        ):
-            folds = bonds.plan(None, groups=groups, seed=seed).folds(n_hard_folds)
+        are_parted = any(np.isin(groups[test], groups[train]).any() for train, test in shuffled.rounds[0])
+        if are_parted and np.ptp(groups):
+            folds = bonds.plan(None, groups=groups, seed=seed).folds(n_folds)
             text = f"{len(folds)} shuffled folds of whole groups by {listing(clues.subject)}"
-            splits.append(bonds.split("grouped", text, [folds], groups))
-    return splits
+            yield bonds.split("grouped", text, [folds], groups)
 
 
 def _first_folds(split: Split) -> Split:
@@ -147,8 +160,12 @@ def _shuffled(loaded: Loaded, bonds: _Bonds, n_folds: int, seed: int) -> Split:
     return replace(bonds, remark=remark).split(name, text, rounds, plans[0].units)
 
 
-def _forward(times: Floats, names: list[str], bonds: _Bonds, n_folds: int) -> Split:
-    plan = bonds.plan(forward_folds(times, n_folds))
+def _forward(times: Floats, names: list[str], bonds: _Bonds, n_folds: int) -> Split | None:
+    """None if the past holds nothing but replicates of the future."""
+    try:
+        plan = bonds.plan(forward_folds(times, n_folds))
+    except ValueError:
+        return None
     folds = plan.folds()
     folds = [fold for fold in folds if len(fold[0]) >= _FEWEST_TO_FIT] or folds
     text = f"{counted(len(folds), 'period')} forward in {listing(names)}, each predicted from the past"

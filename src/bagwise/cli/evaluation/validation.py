@@ -76,10 +76,15 @@ def evaluate(
     model, cautions = fitted_on_all(estimator, loaded)
     # Folds meet rare categories and extreme values for the first time as a matter of course.
     with warnings.catch_warnings(action="ignore"):
-        validations = [_validate(estimator, data, split, task) for split in splits]
+        validations = [_validate(estimator, data, splits[0], task)]
+        for split in splits[1:]:
+            try:
+                validations.append(_validate(estimator, data, split, task))
+            except ValueError as error:  # As when one patient has all the bags of a class.
+                note(f"note: no scores on {split.description}: {error}")
         progress("Weighing the columns")
         shares = column_shares(model, data.X)
-        curve = _size_curve(estimator, data) if for_figures else None
+        curve = _size_curve(estimator, data, splits[0]) if for_figures else None
     return Evaluation(loaded, model, cautions, task, coverage, validations, shares, curve, find_leak(loaded))
 
 
@@ -115,17 +120,15 @@ def _spread(pieces: list[tuple[int, Ints, Array]], shape: tuple[int, ...]) -> Ar
     return whole
 
 
-def _size_curve(estimator: Any, data: Dataset) -> BagSizeCurve | None:
+def _size_curve(estimator: Any, data: Dataset, split: Split) -> BagSizeCurve | None:
     """For the models of a label per bag. It takes some thirty fits, so they are quick ones."""
     if "effort" not in estimator.get_params() or len(data) < _FEWEST_FOR_CURVE:
         return None
     progress("Refitting with fewer bags and with fewer points")
     quick = clone(estimator).set_params(effort="low")
-    cv = None if data.times is None else forward_folds(data.times, 3)
+    cv, groups = (None, split.clusters) if data.times is None else (forward_folds(data.times, 3), None)
     try:
-        return bag_size_curve(
-            quick, data.X, data.y, groups=data.groups, cv=cv, random_state=quick.random_state
-        )
+        return bag_size_curve(quick, data.X, data.y, groups=groups, cv=cv, random_state=quick.random_state)
     except ValueError as error:  # Too few groups, or too few bags of a class, to leave most of them out.
         note(f"note: the report cannot say whether more bags or more points would help: {error}")
         return None

@@ -82,13 +82,13 @@ def dominant_column(evaluation: Evaluation) -> str | None:
 def verdict(evaluation: Evaluation) -> list[str]:
     """The first sentence says whether the model beats the baselines."""
     sentences = [_against_baselines(evaluation.main, evaluation.task.metric)]
+    sentences += [_on_other_split(evaluation, other) for other in evaluation.validations[1:]]
     sentences += [*_on_largest_error(evaluation), *_on_intervals(evaluation)]
     if evaluation.task.metric == "loss" and not _has_replicates(evaluation):
         sentences.append(
             "With one label a row, the loss compares neighbouring rows, whose means differ too. That favours "
             "overestimates of a spread, so take it as a rough check."
         )
-    sentences += [_on_other_split(evaluation, other) for other in evaluation.validations[1:]]
     if evaluation.leak is not None:
         sentences.insert(1, str(evaluation.leak))
     elif dominant_column(evaluation) is not None:

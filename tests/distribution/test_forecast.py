@@ -9,6 +9,9 @@ from tests.literal import mean_task
 pytestmark = pytest.mark.parametrize("model", [DistributionRidge(), BagRegressor(effort="low")], ids=repr)
 
 
+other_sizes = pytest.mark.filterwarnings("ignore:.*bags far:bagwise.UnfamiliarDataWarning")
+
+
 def covered(ends, y):
     return (ends[:, 0] <= y) & (y <= ends[:, 1])
 
@@ -24,9 +27,29 @@ def test_each_size_is_covered_and_small_bags_get_wider_intervals(model):
     assert np.mean((table["probability_above"] - (truth > 2)) ** 2) < 0.08
 
 
-def test_bags_smaller_than_any_trained_on_are_covered(model):
-    fitted, (new, truth) = clone(model).fit(*mean_task([200] * 150)), mean_task([10] * 1000, seed=1)
-    assert covered(fitted.predict_interval(new), truth).mean() == pytest.approx(0.9, abs=0.06)
+@other_sizes
+@pytest.mark.parametrize(
+    ("trained_on", "sizes"), [([200], [1, 2, 10]), ([3], [1]), ([3, 12, 100], [1, 1000])]
+)
+def test_bags_of_other_sizes_than_any_trained_on_are_covered(model, trained_on, sizes):
+    fitted = clone(model).fit(*mean_task(np.resize(trained_on, 200)))
+    for size in sizes:
+        new, truth = mean_task([size] * (1000 if size < 1000 else 100), seed=1)
+        assert 0.85 < covered(fitted.predict_interval(new), truth).mean() <= (0.95 if size < 1000 else 1)
+
+
+@other_sizes
+def test_small_surveys_whose_weights_go_with_their_values_are_covered(model):
+    rng = np.random.default_rng(0)
+
+    def surveys(n_bags, size):
+        spread, z = rng.uniform(1, 3, n_bags), rng.normal(size=(n_bags, size))
+        points = spread[:, None, None] * (z[..., None] - 0.8)
+        return Bags(points, list(np.exp(0.8 * z)), sampled=True), spread + rng.normal(0, 0.05, n_bags)
+
+    fitted = clone(model).fit(*surveys(200, 200))
+    for new, truth in (surveys(1000, size) for size in (1, 4, 10)):
+        assert covered(fitted.predict_interval(new), truth).mean() == pytest.approx(0.9, abs=0.06)
 
 
 def test_unseen_groups_are_covered_only_when_groups_are_given(model):

@@ -7,6 +7,8 @@ from bagwise.distribution import features
 from benchmarks import bag_tasks
 from tests.literal import mean_task, rmse
 
+other_sizes = pytest.mark.filterwarnings("ignore:.*bags far:bagwise.UnfamiliarDataWarning")
+
 
 def test_the_error_is_near_that_of_the_best_possible_rule():
     (bags, y), (new, truth) = mean_task([25] * 200), mean_task([25] * 500, seed=1)
@@ -25,6 +27,7 @@ def test_a_joint_shape_among_idle_columns_is_found(family):
     assert set(list(model.column_importances(new))[:2]) == {"x2", "x3"}
 
 
+@other_sizes
 def test_smaller_bags_than_trained_on_are_read_as_well_as_by_a_model_of_their_size():
     (bags, y), (new, truth) = (
         bag_tasks.moments("spread", [200] * 200, 1),
@@ -34,6 +37,7 @@ def test_smaller_bags_than_trained_on_are_read_as_well_as_by_a_model_of_their_si
     assert rmse(large.predict(new), truth) < 1.1 * rmse(small.predict(new), truth)
 
 
+@other_sizes
 def test_a_label_that_counts_the_points_is_right_for_the_smallest_bags_too():
     rng = np.random.default_rng(0)
     bags = [rng.uniform(1, 2, (n, 1)) for n in rng.integers(10, 200, 150)]
@@ -87,6 +91,7 @@ def test_exact_mixtures_are_read_by_their_weights_alone():
     assert len(model.ladder_) == 1
 
 
+@other_sizes
 def test_blocks_of_bags_predict_what_one_block_does(monkeypatch):
     bags, y = mean_task([5, 40, 80, 60] * 10)
     model, new = BagRegressor(effort="low").fit(bags, y), mean_task([1, 3, 200, 9] * 5)[0]

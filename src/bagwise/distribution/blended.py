@@ -1,7 +1,7 @@
 """What `BagRegressor` and `BagClassifier` share: fitting a ladder of blends, and running it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from bagwise.distribution.stack import StackFit, fit_stack, training_rows
 from bagwise.distribution.task import Task
 from bagwise.distribution.training import Training
 from bagwise.distribution.views import Views, choose_words, ensemble_map, focused_map
+from bagwise.learners.crossfit import standardize
 from bagwise.learners.ridge import fit_ridge
 from bagwise.runtime.threads import one_blas_thread
 
@@ -43,13 +44,17 @@ class Step:
 
 
 def _survey(
-    features: BagFeatures, some: Bags, positions: Ints, task: Task, owner: str
+    features: BagFeatures, some: Bags, sizes: Ints, positions: Ints, task: Task, owner: str
 ) -> tuple[list[tuple[int, ...]], bool]:
-    """Which columns tell what a linear model of the statistics misses; whether that model needs the size."""
+    """Which columns tell what a linear model of the statistics misses; whether that model needs the size.
+
+    That is the count of points. An effective size also says how a sample's weights happened to fall.
+    """
     summaries = features.summarise(some, some, features.means, owner, False, 1)
     features, y, weights = features.standardised(summaries), task.y[positions], task.weights[positions]
     rows, size = features.rows(summaries), features.of_kind("log size")
     hold_out = task.hold_out.subset(positions, len(task.y))
+    rows[:, size] = standardize(np.log(sizes)[:, None], weights)[0]
     fit = fit_ridge(rows, y, weights, hold_out)
     rows[:, size] = 0
     size_is_signal = len(size) > 0 and fit.error < 0.8 * fit_ridge(rows, y, weights, hold_out).error
@@ -57,6 +62,14 @@ def _survey(
     sets = dense_sets(features.encoder, some.sample(cap, features.seed), owner)
     residuals = weights[:, None] * np.nan_to_num(y - fit.held_out)
     return telling_columns(sets, residuals, hold_out.groups), size_is_signal
+
+
+def _within_sizes(views: Views, rows: Floats) -> Views:
+    """These views, with a new bag's size held within that of the rows: a chance slope must not run on."""
+    features, size = views.features, views.features.of_kind("log size")
+    low, high = features.low.copy(), features.high.copy()
+    low[size], high[size] = rows[:, size].min(axis=0), rows[:, size].max(axis=0)
+    return replace(views, features=replace(features, low=low, high=high))
 
 
 class BlendedEstimator(ExplainMixin, BagEstimator):
@@ -73,15 +86,22 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
         source, seed, n, effort = data.source, data.seed, len(data.source), _EFFORTS[self.effort]
         task = Task.plan(data, y, loss=loss, effort=effort, n_jobs=self.n_jobs, verbose=self.verbose)
         report(self.verbose, f"Summarising {n:,} bags of {source.sizes.sum():,} points")
-        features, sample = plan_bag_features(source, seed)
+        features, sample = plan_bag_features(source, seed, y=y, weights=task.weights)
         positions = spread_positions(n, _SOME_BAGS, seed)
         some = sample if len(positions) == n else sample.take(positions)
-        subsets, size_is_signal = _survey(features, some, positions, task, self._name)
+        subsets, size_is_signal = _survey(
+            features, some, source.sizes[positions], positions, task, self._name
+        )
         views = self._draw_views(features, sample, subsets, task)
         views, rows = training_rows(views, source, sample, self._name, self.n_jobs)
-        steps = [Step(fit_stack(views, rows, task), task, source.effective_sizes)]
         # Where the size itself predicts the label, as for a total, a small bag is not a thinned large one.
-        ladder = np.ones(1) if size_is_signal else ladder_sizes(source, min(features.n_points, _RUNG_POINTS))
+        ladder: Floats = np.ones(1)
+        if source.sampled and not size_is_signal:
+            views, ladder = (
+                _within_sizes(views, rows),
+                ladder_sizes(source, min(features.n_points, _RUNG_POINTS)),
+            )
+        steps = [Step(fit_stack(views, rows, task), task, source.effective_sizes)]
         steps += self._fit_rungs(views, steps[0], some, positions, ladder)
 
         top = steps[0].fit
@@ -116,7 +136,9 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
             report(self.verbose, f"Fitting for bags of {rung.bags.sizes.max():,} points")
             part = task.lighter(rung.origins)
             scaled, rows = training_rows(views, rung.bags, rung.bags, self._name, self.n_jobs)
-            yield Step(fit_stack(scaled, rows, part, only), part, rung.bags.effective_sizes)
+            yield Step(
+                fit_stack(_within_sizes(scaled, rows), rows, part, only), part, rung.bags.effective_sizes
+            )
 
     def _votes(self, source: BagSource) -> Iterator[tuple[int, Ints, Floats, Floats]]:
         """A step of the ladder, some bags that have weight on it, their rows, and its members' votes."""

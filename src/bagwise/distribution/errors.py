@@ -44,18 +44,21 @@ class BagErrors:
     """One target's error is √(1 + half_size / size) times that of `model`, which reads clues about a bag.
 
     So `half_size` is the size at which half of the squared error comes from sampling the points.
+    Nothing shows that the error goes on falling beyond the `largest` size that was held out.
     """
 
     half_size: float
     model: ErrorModel
     reach: Reach
+    largest: float = np.inf
 
     def __post_init__(self) -> None:
         require(self.half_size >= 0 and isinstance(self.model, ErrorModel), self, "half_size or model")
+        require(self.largest > 0, self, "largest")
 
     def scale(self, sizes: Floats, statistics: Floats, clues: Floats) -> Floats:
         """What the model's calibrated scores are multiplied by, for each bag."""
-        within = np.sqrt(1 + self.half_size / sizes) * self.model.scale.predict(clues)
+        within = np.sqrt(1 + self.half_size / sizes.clip(max=self.largest)) * self.model.scale.predict(clues)
         return np.hypot(within, self.reach.drift(statistics) / (self.model.calibration.spread or 1))
 
 
@@ -105,5 +108,5 @@ def fit_bag_errors(
             random_state=seed,
             n_jobs=n_jobs,
         )
-        fitted.append(BagErrors(half_size, model, Reach.fit(statistics, y[:, k])))
+        fitted.append(BagErrors(half_size, model, Reach.fit(statistics, y[:, k]), float(sizes.max())))
     return tuple(fitted)

@@ -4,6 +4,7 @@ Their statistics are noisier and their extremes less extreme, which misleads a m
 stands at the top of a ladder, whose rungs are fitted on the training bags cut down to fewer and fewer points.
 """
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,19 +15,18 @@ from bagwise.data.bags import Bags
 from bagwise.data.segments import ranges
 from bagwise.data.source import BagSource
 
-_RATIO, _MOST_RUNGS, _LOWEST_TOP = 4, 4, 4
+_RATIO, _MOST_RUNGS = 4, 5
 _FEWEST_ROWS, _MOST_COPIES, _POINTS_FOR_COPIES = 160, 4, 2**15
 
 
 def ladder_sizes(source: BagSource, most_points: int) -> Floats:
-    """The size from which on the main model holds, then each rung's, falling."""
-    top = float(np.quantile(source.effective_sizes, 0.05))
-    if not source.sampled or top < _LOWEST_TOP:
+    """The effective size from which on the main model holds, then each rung's, falling to a single point."""
+    top = round(float(np.quantile(source.effective_sizes, 0.05)), 6)
+    if not source.sampled or top == 1:
         return np.ones(1)
-    highest = min(top / _RATIO, most_points)
-    n_rungs = int(np.clip(np.log(highest) / np.log(_RATIO) + 1.25, 1, _MOST_RUNGS))
-    lowest = 2 if n_rungs > 1 else highest
-    return np.r_[top, np.unique(np.geomspace(highest, lowest, n_rungs).round())[::-1]]
+    highest = np.clip(top / _RATIO, 1, most_points)
+    n_rungs = min(int(np.log(highest) / np.log(_RATIO) + 1.75), _MOST_RUNGS)
+    return np.r_[top, np.unique(np.geomspace(1, highest, n_rungs).round())[::-1]]
 
 
 def ladder_weights(ladder: Floats, sizes: Floats) -> Floats:
@@ -34,17 +34,32 @@ def ladder_weights(ladder: Floats, sizes: Floats) -> Floats:
     return np.column_stack([np.interp(sizes**-0.5, ladder**-0.5, step) for step in np.eye(len(ladder))])
 
 
-def thinned(bags: Bags, n_points: int, rng: np.random.Generator) -> Bags:
-    """A random few of each bag's points, whatever their order. A bag that appears twice is drawn twice."""
-    sizes = np.minimum(bags.sizes, n_points)
+def _shuffled(bags: Bags, rng: np.random.Generator) -> Ints:
+    """Each bag's points in a random order that does not depend on theirs, with the weightless last."""
     owners = np.repeat(np.arange(len(bags)), bags.sizes)
     values = np.nan_to_num(bags.points.astype(float))
     canonical = np.lexsort((values @ rng.normal(size=values.shape[1]), owners))
     keys = rng.random(len(owners))
     if bags.weights is not None:
         keys[bags.weights[canonical] == 0] = 1
-    shuffled = canonical[np.argsort(owners + keys / 2)]
-    return bags.keep(np.sort(shuffled[ranges(bags.offsets[:-1], sizes)]))
+    return canonical[np.argsort(owners + keys / 2)]
+
+
+def thinned(bags: Bags, n_points: int, rng: np.random.Generator) -> Bags:
+    """A random few of each bag's points, whatever their order. A bag that appears twice is drawn twice."""
+    return bags.keep(np.sort(_shuffled(bags, rng)[ranges(bags.offsets[:-1], bags.sizes.clip(max=n_points))]))
+
+
+def _thinned_to_worth(bags: Bags, size: int, rng: np.random.Generator) -> Bags:
+    """As a smaller survey would be: points are drawn, with their weights, until they are worth `size`."""
+    if bags.weights is None:
+        return thinned(bags, size, rng)
+    order = _shuffled(bags, rng)
+    counts = []
+    for weights in np.split(bags.weights[order], bags.offsets[1:-1]):
+        enough = np.cumsum(weights) ** 2 >= (size - 0.5) * np.cumsum(weights**2)
+        counts.append(enough.argmax() + 1 if enough.any() else len(weights))
+    return bags.keep(np.sort(order[ranges(bags.offsets[:-1], np.array(counts))]))
 
 
 @dataclass(frozen=True)
@@ -55,11 +70,23 @@ class Rung:
     origins: Ints
 
 
+def _evenly_cut(bags: Bags, n_points: int, seed: int) -> Bags:
+    """`Bags.sample`, but every point has the same chance and keeps its weight."""
+    plain = copy.copy(bags)
+    plain.weights, plain.rows = None, np.arange(len(bags.points))
+    rows = plain.sample(n_points, seed).rows
+    assert rows is not None
+    return bags.keep(rows)
+
+
 def rungs(sample: Bags, positions: Ints, ladder: Floats, seed: int) -> Iterator[Rung]:
     """The bags of `sample`, which stand at `positions`, at each rung's size. A few are drawn often."""
     rng = np.random.default_rng(seed)
+    if sample.weights is not None:
+        sample = sample.keep(np.flatnonzero(sample.weights))
+    design_effect = round(float(np.max(sample.sizes / sample.effective_sizes)))
     for size in ladder[1:].astype(int):
         n_copies = int(np.clip(min(_FEWEST_ROWS, _POINTS_FOR_COPIES // size) // len(sample), 1, _MOST_COPIES))
-        sample = sample.sample(2 * n_copies * size, seed)
+        sample = _evenly_cut(sample, 2 * n_copies * size * design_effect, seed)
         copies = np.tile(np.arange(len(sample)), n_copies)
-        yield Rung(thinned(sample.take(copies), size, rng), positions[copies])
+        yield Rung(_thinned_to_worth(sample.take(copies), size, rng), positions[copies])

@@ -101,6 +101,7 @@ class _Fitter:
             task.weights,
             task.folds,
             independent=task.groups is None and not task.hold_out.folds,
+            nested=True,
             budget=Budget(*(int(size * task.effort**0.5) for size in (500, 30, 1500, 700))),
             random_state=task.seed,
             n_jobs=task.n_jobs,

@@ -134,7 +134,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         if self.solver == "exact":
             solvers.refuse_huge_exact(source.sizes, problem.kernel)
         sample = fair_sample(source, data.seed)
-        self.encoder_ = fit_bag_encoder(sample, self.scale)
+        self.encoder_ = fit_bag_encoder(sample, self.scale, y=problem.y, weights=problem.weights)
         points = dense_sets(self.encoder_, sample, self._name).draw(4 * problem.n_components, data.seed)
         quick = solvers.exact_is_quick(source.sizes, points.shape[1], problem.kernel)
         exact = self.solver == "exact" or (self.solver == "auto" and quick)

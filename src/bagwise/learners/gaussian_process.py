@@ -146,20 +146,23 @@ def fit_gaussian_process(
     folds: FoldList,
     *,
     independent: bool = False,
+    nested: bool = False,
     budget: Budget = Budget(),
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> CrossFit[KernelExpansion]:
     """One covariance for all columns of `y`. X is standardised and has no gaps; weights are precisions.
 
-    With many columns for the rows, relevances are learned inside each fold, so that held-out predictions
-    stay honest. If the rows are `independent`, each fold is held out a piece at a time where that is
-    cheap, which comes closer to the final predictor's error.
+    If `nested`, or with many columns for the rows, relevances are learned inside each fold, up to 800 rows.
+    Learned on all rows, they flatter the held-out error of pure noise by about 5%. If the rows are
+    `independent`, each fold is held out a piece at a time where that is cheap, which comes closer to the
+    final predictor's error.
     """
     X, weights = np.asarray(X, np.float64), unit_weights(weights, len(X))
     y, mean, scale = standardize(as_columns(y), weights)
     order, held_out = np.random.default_rng(random_state).permutation(len(X)), None
-    if len(X) < min(40 * X.shape[1], _MAX_NESTED, budget.n_exact) and len(folds) <= 12:
+    nested = nested or len(X) < 40 * X.shape[1]
+    if nested and len(X) < min(_MAX_NESTED, budget.n_exact) and len(folds) <= 12:
         c, held_out = _learn_in_each_fold(X, y, weights, folds, order, budget, independent, n_jobs)
     else:
         c = Covariance.from_logs(_learn(X, y, weights, order, budget))

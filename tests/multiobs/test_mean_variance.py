@@ -240,7 +240,10 @@ def test_noise_free_labels_are_covered():
 
 def test_a_misplaced_decimal_point_spoils_neither_mean_nor_scale():
     X, y = skewed(200, 0)
-    mean, std = MeanVarianceRegressor().fit(X, np.r_[1e9, y[1:]]).predict(NEW, return_std=True)
+    with pytest.warns(bagwise.DataRepairWarning, match=r"outlying label of row 0 \(1e\+09\)"):
+        model = MeanVarianceRegressor().fit(X, np.r_[1e9, y[1:]])
+    mean, std = model.predict(NEW, return_std=True)
+    assert model.held_out_[0] == model.predict(X[:1])[0]
     assert np.std(mean - mean_of(NEW)) < 0.25
     assert 0.5 < np.median(std / std_of(NEW)) < 2
 

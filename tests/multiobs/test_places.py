@@ -5,15 +5,25 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
+from bagwise.multiobs.design import plan_design
 from bagwise.multiobs.inputs import read_rows
 from bagwise.multiobs.observations import as_observations
 from bagwise.multiobs.places import gather_places
 
 
 def gather(X, y, cv=None, weights=None, groups=None, replicates=None):
-    rows = read_rows(X, y, weights, groups, replicates, owner="test", seed=0, n_jobs=1)
-    labels = as_observations(y, len(y))
-    return gather_places(rows, labels.take(rows.weights > 0), cv, 0)
+    rows, labels = read_rows(
+        X,
+        y,
+        weights,
+        groups,
+        replicates,
+        lambda y, n, _: as_observations(y, n),
+        owner="test",
+        seed=0,
+        n_jobs=1,
+    )
+    return gather_places(plan_design(rows, labels, cv, 0))
 
 
 def sides(places):
@@ -41,12 +51,12 @@ def test_replicates_stay_on_one_side_and_keep_their_weighted_mean(seed, cv, decl
     assert places.recurring != declared
 
 
-def test_groups_that_share_their_settings_are_held_out_whole():
+def test_groups_that_share_their_settings_are_held_out_in_both():
     X, groups = np.arange(60)[:, None] % 3, np.arange(60) // 6
     places = gather(X, np.arange(60.0), groups=groups)
     assert len(places) == 30
-    assert len(places.folds) == 5
-    assert all(set(groups[train]).isdisjoint(groups[test]) for train, test in sides(places))
+    for codes in (groups, X[:, 0]):
+        assert all(set(codes[train]).isdisjoint(codes[test]) for train, test in sides(places))
 
 
 def test_a_forward_split_never_pools_the_past_with_the_future():

@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 
-from bagwise import Counts, PropertyRegressor, Repeats
-from bagwise.multiobs.observations import as_observations
-from bagwise.multiobs.replicates import find_replicates
+from bagwise import Counts, DataRepairWarning, PropertyRegressor, Repeats
+from bagwise.data.copies import find_copies
 
 
 def n_copies(x, y):
-    return find_replicates(x[:, None], as_observations(y, len(y))).n_copies
+    return find_copies(x[:, None], y * 1.0).dropped.sum()
 
 
 @pytest.mark.parametrize("n_places", [5, 300, 10**9])
@@ -52,7 +51,9 @@ def test_labels_that_truly_repeat_are_kept(draw, size):
 def test_copies_change_no_prediction():
     rng = np.random.default_rng(0)
     X, y = rng.random((500, 2)), rng.normal(size=500)
-    once, twice = PropertyRegressor().fit(X, y), PropertyRegressor().fit(np.tile(X, (2, 1)), np.tile(y, 2))
+    once = PropertyRegressor().fit(X, y)
+    with pytest.warns(DataRepairWarning, match="500 of 1,000 rows as copies.*row 500 repeats row 0"):
+        twice = PropertyRegressor().fit(np.tile(X, (2, 1)), np.tile(y, 2))
 
     np.testing.assert_allclose(twice.predict(X), once.predict(X), rtol=1e-6)
     assert "500 copied labels dropped" in str(twice.diagnostics_)

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import bagwise
 from bagwise import MeanVarianceRegressor, Repeats
+from bagwise.data.equality import row_hashes
 from bagwise.multiobs.label_sets import LabelSets
-from bagwise.multiobs.replicates import row_hashes
 from bagwise.multiobs.revisits import fit_revisits
 
 
@@ -67,7 +67,10 @@ def test_copied_rows_do_not_shrink_the_intervals(decimals):
     rng = np.random.default_rng(0)
     X = rng.random((200, 2)).round(decimals)
     y, fresh = X[:, 0] + rng.normal(size=(2, 200))
-    assert coverage(MeanVarianceRegressor().fit(np.r_[X, X], np.r_[y, y]), X, fresh) > 0.82
+    with pytest.warns(bagwise.DataRepairWarning, match="200 of 400 rows"):
+        model = MeanVarianceRegressor().fit(np.r_[X, X], np.r_[y, y])
+    assert coverage(model, X, fresh) > 0.82
+    assert_array_equal(model.held_out_[:200], model.held_out_[200:])
 
 
 def test_the_hash_that_model_files_hold_never_changes():

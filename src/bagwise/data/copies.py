@@ -11,7 +11,7 @@ from bagwise.data.repairs import some_of, warn_of_repair
 
 # Repeats count as copies where they are this many times as common as chance explains.
 _EXCESS = 5
-_FEWEST_LEVELS = 10
+_FEWEST_LEVELS, _FEWEST_VARIED = 10, 5
 
 
 class _Entries:
@@ -29,7 +29,9 @@ class _Entries:
 
     def whole_copies(self) -> int:
         """How many times over the whole table is there. Chance does not make every count a multiple."""
-        telling = len(self.repeats) >= 20 and (len(self.levels) >= _FEWEST_LEVELS or self.n_varied >= 5)
+        telling = len(self.repeats) >= 20 and (
+            len(self.levels) >= _FEWEST_LEVELS or self.n_varied >= _FEWEST_VARIED
+        )
         return int(np.gcd.reduce(self.repeats)) if telling else 1
 
     def only_copies_are_tied(self) -> bool:
@@ -63,14 +65,16 @@ class _Entries:
         return bool(continuous and equal_pairs >= 3 and equal_pairs > _EXCESS * self._by_chance())
 
 
-def accidental_copies(labels: Floats, sites: Ints, pairs: Ints) -> Bools:
+def _accidental(labels: Floats, sites: Ints, pairs: Ints, classes: bool) -> Bools:
     """Which labels are copies. `pairs` has a code from 0 that is shared where both site and labels are."""
     entries = _Entries(labels[:, 0], sites, pairs)
-    entries.repeats = (given := entries.repeats) // entries.whole_copies()
+    # Labellers who always agree look just like copies; only those who also differ show a copied table.
+    doubtful = classes and entries.n_varied < _FEWEST_VARIED
+    entries.repeats = (given := entries.repeats) // (1 if doubtful else entries.whole_copies())
     allowed = entries.repeats
-    if entries.only_copies_are_tied():
+    if not classes and entries.only_copies_are_tied():
         allowed = np.ones_like(allowed)
-    elif entries.repeat_too_often():
+    elif not classes and entries.repeat_too_often():
         allowed = np.where(entries.ordinary, 1, np.ceil(allowed / np.median(allowed[entries.ordinary])))
     rank = np.empty(len(labels), np.int64)
     rank[np.argsort(pairs, kind="stable")] = np.arange(len(labels)) - np.repeat(
@@ -91,7 +95,7 @@ class Copies:
         return self.originals != np.arange(len(self.originals))
 
     def warn(self, ids: Array | None = None, positions: Ints | None = None) -> None:
-        """Say that copies are left out. Items are bags with these `ids`, or rows at these `positions`."""
+        """Name the copies: bags with these `ids`, or rows at these `positions`."""
         if len(copies := np.flatnonzero(self.dropped)):
             at, noun = (
                 np.arange(len(self.ties)) if positions is None else positions,
@@ -101,14 +105,14 @@ class Copies:
                 f"{item_name(at[i], ids)} repeats {item_name(at[self.originals[i]], ids)}" for i in copies[:3]
             ]
             warn_of_repair(
-                f"Left out {len(copies):,} of {len(at):,} {noun}s as copies, equal in features and label more "
-                f"often than chance explains: {some_of(pairs, len(copies))}."
+                f"Left out {len(copies):,} of {len(at):,} {noun}s as copies, equal in features and label "
+                f"more often than chance explains: {some_of(pairs, len(copies))}."
                 + " If they are true repeats, declare them as replicates."
                 * (ids is None)
             )
 
 
-def find_copies(X: Array, labels: Floats) -> Copies:
+def find_copies(X: Array, labels: Floats, *, classes: bool = False) -> Copies:
     """Among rows X, or items with codes X that they share where their features are equal.
 
     Equality is up to rounding. An item is a copy if its label is equal too, and chance cannot explain that.
@@ -123,5 +127,5 @@ def find_copies(X: Array, labels: Floats) -> Copies:
         ties = equal_rows(X[first_of(pairs)])[pairs]
     if pairs.max() + 1 == len(pairs):
         return Copies(ties, originals)
-    dropped = accidental_copies(labels, ties, pairs)
+    dropped = _accidental(labels, ties, pairs, classes)
     return Copies(ties, np.where(dropped, first_of(pairs)[pairs], originals))

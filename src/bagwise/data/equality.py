@@ -7,7 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.data.arrays import Array, Bools, Floats, Ints
 from bagwise.runtime.compiled import compiled
 
 _N_DIRECTIONS, _N_PROBES, _N_TWINS = 4, 1000, 3
@@ -126,7 +126,7 @@ def _twins(values: Floats, spread: Floats, tree: KDTree, rows: Ints, exact: Ints
     return first, second
 
 
-def equal_rows(values: Floats, within: Ints | None = None) -> Ints:
+def equal_rows(values: Array, within: Ints | None = None) -> Ints:
     """Codes that rows share where they are equal up to rounding: from 0, in order of appearance.
 
     Rounding counts only where more rows show it than chance explains. Rows must share a code of `within`.

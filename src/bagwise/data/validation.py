@@ -59,10 +59,25 @@ class Validation:
                 None,
             )
         forward = splits is not None and not _take_turns(splits)
-        units, crossed = _join(groups, merge_groups(_tying(replicates), None if forward else _tying(ties)))
-        if splits is not None and units is not None:
-            splits = make_folds(n_items, groups=units, cv=splits) if forward else _whole(splits, units, seed)
-        return cls(n_items, units, crossed, splits, forward, n_folds, strata, seed)
+        if groups is not None and not np.ptp(groups):
+            raise ValueError(
+                "All are in a single group, so none can be held out. Pass finer groups, or none."
+            )
+        plan = cls(n_items, None, None, splits, forward, n_folds, strata, seed)
+        return plan.joined(groups).joined(merge_groups(_tying(replicates), None if forward else _tying(ties)))
+
+    def joined(self, codes: Ints | None) -> "Validation":
+        """The plan in which a test item is also new in these codes."""
+        if (codes := _tying(codes)) is None:
+            return self
+        units, crossed = _join(self.units, merge_groups(self.crossed, codes))
+        if self.splits is None or units is self.units:
+            splits = self.splits
+        elif self.forward:
+            splits = make_folds(self.n_items, groups=units, cv=self.splits)
+        else:
+            splits = restrict_folds(self.splits, representatives(units, self.seed)[units], self.n_items)
+        return replace(self, units=units, crossed=crossed, splits=splits)
 
     @property
     def independent(self) -> bool:
@@ -122,16 +137,14 @@ def _tying(codes: Ints | None) -> Ints | None:
     return (np.cumsum(used) - 1)[codes] if 1 < used.sum() < len(codes) else None
 
 
-def _join(groups: Ints | None, items: Ints | None) -> tuple[Ints | None, Ints | None]:
+def _join(units: Ints | None, items: Ints | None) -> tuple[Ints, Ints | None]:
     """Units that keep both groupings whole; or, where they are crossed, the two as they are."""
-    if groups is not None and not np.ptp(groups):
-        raise ValueError("All are in a single group, so none can be held out. Pass finer groups, or none.")
-    groups = _tying(groups)
-    merged = merge_groups(groups, items)
-    if merged is None or groups is None or items is None:
+    merged = merge_groups(units, items)
+    assert merged is not None
+    if units is None or items is None:
         return merged, None
-    largest = max(_LARGEST_UNIT * len(merged), np.bincount(groups).max(), np.bincount(items).max())
-    return (merged, None) if np.bincount(merged).max() <= largest else (groups, items)
+    largest = max(_LARGEST_UNIT * len(merged), np.bincount(units).max(), np.bincount(items).max())
+    return (merged, None) if np.bincount(merged).max() <= largest else (units, items)
 
 
 def _bands(y: Array | None, cv: Any) -> Ints | None:
@@ -146,11 +159,6 @@ def _bands(y: Array | None, cv: Any) -> Ints | None:
 def _take_turns(splits: Folds) -> bool:
     (first_train, first_test), (last_train, last_test) = splits[0], splits[-1]
     return bool(np.isin(first_test, last_train).any() and np.isin(last_test, first_train).any())
-
-
-def _whole(splits: Folds, units: Ints, seed: int) -> Folds:
-    """The splits, with each unit on the side of one of its items."""
-    return restrict_folds(splits, representatives(units, seed)[units], len(units))
 
 
 def representatives(codes: Ints, seed: int) -> Ints:

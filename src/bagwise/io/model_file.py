@@ -12,7 +12,7 @@ import bagwise
 from bagwise.data.arrays import Array
 from bagwise.io.atomic import atomic_write
 from bagwise.io.codec import ARRAY_KINDS, Packer, unpack
-from bagwise.io.fitted import try_out
+from bagwise.io.fitted import try_out, upgrade
 from bagwise.io.saved_types import UnknownTypeError
 from bagwise.io.sheet import FileError
 
@@ -152,6 +152,7 @@ def _read(stream: IO[bytes], path: object) -> tuple[Any, dict[str, Any]]:
     model = unpack(header["model"], _views(header["arrays"], blob))
     if not hasattr(model, "fit") or not header["model"].get("fitted"):
         raise ValueError("it holds no fitted estimator")
+    upgrade(model)
     try_out(model)
     return model, _checked_roles(header["roles"])
 

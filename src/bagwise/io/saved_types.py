@@ -8,6 +8,7 @@ from importlib import import_module
 
 _MODULES = {
     "bagwise.data.encoder": "Encoder",
+    "bagwise.data.equality": "Sketch",
     "bagwise.data.scaling": "Scaling",
     "bagwise.data.table": "Column Table",
     "bagwise.distribution.bag_kernel": "ExactProducts OuterKernel OuterRidge",
@@ -33,6 +34,7 @@ _MODULES = {
     "bagwise.learners.mean": "MeanModel",
     "bagwise.multiobs.forecast": "Forecaster",
     "bagwise.multiobs.mean_variance": "MeanVarianceRegressor",
+    "bagwise.multiobs.small_bags": "SmallBags",
     "bagwise.multiobs.revisits": "Revisits Visited",
     "bagwise.learners.predictors": "KernelExpansion Linear TreeEnsemble",
     "bagwise.learners.spline_terms": "Spline SplineTerm=Term",
@@ -49,8 +51,9 @@ _MODULES = {
     "bagwise.multiobs.samplers": "Matching Naive Nearby Neighbors Sliding",
     "bagwise.multiobs.statistics": "Agreement CentralMoment Covariance Excess Expectation Mean Variance",
     "sklearn.model_selection": (
-        "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut PredefinedSplit "
-        "ShuffleSplit StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
+        "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
+        "PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold "
+        "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
     ),
 }
 HOMES = {

@@ -106,13 +106,16 @@ def design_effect(values: Floats, weights: Floats, clusters: Ints | None) -> flo
     return max(1.0, float((np.bincount(clusters, pulls) ** 2).sum() / (pulls @ pulls)))
 
 
-def calibrate(scores: Floats, weights: Floats, clusters: Ints | None = None) -> Calibration:
+def calibrate(scores: Floats, weights: Floats, *clusterings: Ints | None) -> Calibration:
     """Held-out scores with positive weights. Those that are extreme together in a cluster count less."""
     weights, order = weights / weights.sum(), np.argsort(scores, kind="stable")
     levels = np.empty(len(scores))
     levels[order] = np.cumsum(weights[order])
     extreme = (np.abs(levels - 0.5) > 0.4).astype(float)
     # A few clusters hide how alike their extremes are, while their ranks still show it.
-    effect = max(design_effect(extreme, weights, clusters), design_effect(levels, weights, clusters) / 2)
+    effects = (
+        max(design_effect(extreme, weights, c), design_effect(levels, weights, c) / 2) for c in clusterings
+    )
+    effect = max(effects, default=1.0)
     n_effective = 1 / (weights @ weights) / effect
     return Calibration(scores[order], weights[order], float(n_effective))

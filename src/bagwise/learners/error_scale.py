@@ -1,20 +1,22 @@
 """How large a model's error is at each row, learned from held-out residuals and calibrated on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from bagwise.data.arrays import Floats, Ints
-from bagwise.data.splits import make_folds, restrict_folds
+from bagwise.data.splits import restrict_folds
+from bagwise.data.validation import Validation
 from bagwise.learners.boosting import Stopping, fit_boosting
 from bagwise.learners.conformal import Calibration, calibrate, design_effect
 from bagwise.learners.crossfit import CrossFit, FoldList, tempered
 from bagwise.learners.forest import fit_forest
 from bagwise.learners.predictors import TreeEnsemble, is_array, require
-from bagwise.learners.spline_terms import Spline
-from bagwise.learners.splines import fit_splines
+from bagwise.learners.spline_terms import FACTOR, SKIPPED, Spline
+from bagwise.learners.splines import fit_level_effects, fit_splines
+from bagwise.learners.strata import Stratum, find_edges
 
 _MIN_ERRORS, _MIN_ROWS, _MANY_ROWS = 20, 6, 10_000
 _FREE_COLUMNS = 48
@@ -27,6 +29,7 @@ class ScaleModel:
     """unit · (floor + the members' root mean square) ** power, from some `columns`; without them, `unit`.
 
     The spline and the boosted trees give the logarithm of the absolute error; the forest gives its square.
+    The `levels` of large categories, which read all columns, give the logarithm of a further factor.
     """
 
     unit: float
@@ -34,6 +37,7 @@ class ScaleModel:
     members: tuple[Spline, TreeEnsemble, TreeEnsemble] | None = None
     floor: float = 0.0
     power: float = 1.0
+    levels: Spline | None = None
 
     def __post_init__(self) -> None:
         require(is_array(self.columns, np.integer, None), self, "columns")
@@ -51,22 +55,44 @@ class ScaleModel:
         if self.members is None:
             return np.full(len(features), self.unit)
         chosen = features[:, self.columns]
-        return self.combine(*(member.predict(chosen, n_jobs) for member in self.members))
+        scales = self.combine(*(member.predict(chosen, n_jobs) for member in self.members))
+        return scales if self.levels is None else scales * np.exp(self.levels.predict(features)[:, 0])
 
 
 @dataclass(frozen=True, eq=False)
 class ErrorModel:
-    """A new error (label minus prediction) is the scale at its features times a calibrated score."""
+    """A new error (label minus prediction) is the scale at its features times a calibrated score.
+
+    Where there are `edges`, they cut the scales into ranges, each calibrated apart as one of the `strata`.
+    """
 
     scale: ScaleModel
     calibration: Calibration
+    edges: Floats = field(default_factory=lambda: np.zeros(0))
+    strata: tuple[Calibration, ...] = ()
+
+    def __post_init__(self) -> None:
+        require(is_array(self.edges, np.floating, max(0, len(self.strata) - 1)), self, "edges")
+
+    @property
+    def laws(self) -> tuple[Calibration | Stratum, ...]:
+        """The distribution of the scores in each range of scales."""
+        return tuple(Stratum(own, self.calibration) for own in self.strata) or (self.calibration,)
+
+    def law_of(self, scales: Floats) -> Ints:
+        return np.searchsorted(self.edges, scales)
 
     def std(self, features: Floats, n_jobs: int | None = 1) -> Floats:
-        return self.scale.predict(features, n_jobs) * self.calibration.spread
+        scales = self.scale.predict(features, n_jobs)
+        return scales * np.array([law.spread for law in self.laws])[self.law_of(scales)]
 
     def offsets(self, features: Floats, coverage: float, unit: str = "labels") -> Floats:
         """What to add to each prediction for the two ends of its interval, shape (n_rows, 2)."""
-        return self.calibration.interval(coverage, unit) * self.scale.predict(features)[:, None]
+        scales = self.scale.predict(features)
+        return (
+            np.array([law.interval(coverage, unit) for law in self.laws])[self.law_of(scales)]
+            * scales[:, None]
+        )
 
 
 def _screen(features: Floats, sizes: Floats) -> Ints:
@@ -98,11 +124,19 @@ def _fit_scale(
     weights: Floats,
     n_errors: float,
     folds: FoldList,
+    factors: Ints | None,
     seed: int,
     n_jobs: int | None,
 ) -> CrossFit[ScaleModel]:
     """From each row's mean absolute and mean squared error, in units of the overall mean absolute error."""
     n, columns = len(sizes), _screen(features, sizes)
+    levels, multiples = None, np.ones(n)
+    if factors is not None and len(factors):
+        sources = np.full(features.shape[1], SKIPPED)
+        sources[columns], sources[factors] = columns, FACTOR
+        if (effects := fit_level_effects(features, sizes, weights, folds, sources, "log")) is not None:
+            levels, multiples = effects.predictor, np.exp(effects.held_out[:, 0])
+            sizes, squares = sizes / multiples, squares / multiples**2
     X, common = features[:, columns], dict[str, Any](random_state=seed, n_jobs=n_jobs)
     params = {"num_leaves": 8, "max_bin": 63, "feature_fraction_bynode": 0.5}
     params["learning_rate"] = 0.15 if n < _MANY_ROWS else 0.3
@@ -125,11 +159,11 @@ def _fit_scale(
     )
     members = (fits[0].predictor, fits[1].predictor, fits[2].predictor)
     model, held_out = (
-        ScaleModel(1.0, columns, members, max(2e-3, 0.7 / n_errors**0.5)),
+        ScaleModel(1.0, columns, members, max(2e-3, 0.7 / n_errors**0.5), levels=levels),
         [fit.held_out for fit in fits],
     )
     model = replace(model, power=_best_power(model.combine(*held_out), sizes, weights))
-    return CrossFit(model, model.combine(*held_out))
+    return CrossFit(model, multiples * model.combine(*held_out))
 
 
 def _folds_for_scale(folds: FoldList, known: Ints, n_rows: int, groups: Ints | None, seed: int) -> FoldList:
@@ -141,7 +175,7 @@ def _folds_for_scale(folds: FoldList, known: Ints, n_rows: int, groups: Ints | N
     for number, (_, test) in enumerate(folds):
         blocks[test] = number
     units = next((u[known] for u in (blocks, groups) if u is not None and np.ptp(u[known])), None)
-    return make_folds(len(known), groups=units, random_state=seed)
+    return Validation(len(known), seed=seed).folds(blocks=units)
 
 
 def _capped(sizes: Floats, resolution: float) -> Floats:
@@ -167,14 +201,17 @@ def cross_fit_errors(
     folds: FoldList,
     *,
     groups: Ints | None = None,
+    crossed: Ints | None = None,
     owners: Ints | None = None,
+    factors: Ints | None = None,
     resolution: float = 1e-300,
     random_state: int = 0,
     n_jobs: int | None = None,
 ) -> CrossFit[ErrorModel]:
     """Learn the scale of held-out residuals (label minus prediction; NaN for none), then calibrate it.
 
-    `features` has no gaps and its most promising columns first. `folds` and `groups` refer to its rows.
+    `features` has no gaps and its most promising columns first. Its columns `factors` hold the codes of
+    large categories. `folds`, `groups` and a second grouping that is `crossed` with those refer to its rows.
     There is a residual and a positive weight for each row, or else for each entry of `owners`, which
     names its row. `resolution` is the scale to report when every residual is smaller.
     """
@@ -189,11 +226,22 @@ def cross_fit_errors(
     means, squares, worth, n_errors = _by_row(sizes / unit, weights, rows)
     if unit > resolution and len(known) >= _MIN_ROWS and n_errors >= _MIN_ERRORS and features.shape[1]:
         folds = _folds_for_scale(folds, known, len(features), groups, random_state)
-        fit = _fit_scale(features[known], means, squares, worth, n_errors, folds, random_state, n_jobs)
+        fit = _fit_scale(
+            features[known], means, squares, worth, n_errors, folds, factors, random_state, n_jobs
+        )
         scale, held_out[known, 0] = replace(fit.predictor, unit=unit), unit * fit.held_out
-    clusters = rows if groups is None else groups[known][rows]
-    calibration = calibrate(residuals / held_out[known, 0][rows], weights, clusters)
-    return CrossFit(ErrorModel(scale, calibration), held_out)
+    clusterings = [rows if codes is None else codes[known][rows] for codes in (groups, crossed)]
+    return CrossFit(_calibrated(scale, held_out[known, 0][rows], residuals, weights, clusterings), held_out)
+
+
+def _calibrated(
+    model: ScaleModel, scales: Floats, residuals: Floats, weights: Floats, clusterings: list[Ints]
+) -> ErrorModel:
+    scores = residuals / scales
+    edges = find_edges(scales, scores, weights, clusterings[0])
+    members = np.searchsorted(edges, scales) == np.arange(len(edges) + 1 if len(edges) else 0)[:, None]
+    strata = tuple(calibrate(scores[m], weights[m], *(codes[m] for codes in clusterings)) for m in members)
+    return ErrorModel(model, calibrate(scores, weights, *clusterings), edges, strata)
 
 
 def fit_error_model(

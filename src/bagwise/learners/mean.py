@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bagwise.data.arrays import Bools, Floats, Ints
-from bagwise.learners.blending import blend_weights
+from bagwise.learners.blending import blend_weights, fit_constant, fit_credibility, turns
 from bagwise.learners.boosting import Stopping, fit_boosting
 from bagwise.learners.crossfit import CrossFit, FoldList, alongside, pool_held_out, unit_weights
 from bagwise.learners.forest import fit_forest
@@ -51,7 +51,7 @@ def _log_doubts(smooth: Floats, moments: Floats, typical: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class MeanModel:
-    """The sum of the `MEMBERS` in these `weights`, for labels of order one. One without weight may be None.
+    """`offset` plus the `MEMBERS` in these `weights`, for labels of order one. An unused one may be None.
 
     The forest gives the moments of each fold's trees, so that a new row's doubts are averages of just such
     doubts as the held-out rows had. `typical` holds the held-out averages of the two.
@@ -63,6 +63,7 @@ class MeanModel:
     boosting: TreeEnsemble | None
     weights: Floats
     typical: Floats
+    offset: float = 0.0
 
     def __post_init__(self) -> None:
         require(isinstance(self.process, KernelExpansion), self, "process")
@@ -83,6 +84,7 @@ class MeanModel:
         mean = (
             np.column_stack([smooth, curves, moments[:, ::2].mean(axis=1), boosted]) @ self.weights[:, None]
         )
+        mean += self.offset
         return np.hstack([mean, _log_doubts(smooth, moments, self.typical)]) if doubts else mean
 
 
@@ -98,7 +100,7 @@ class Task:
     """One standardised target, with the encoder's two views of its rows.
 
     Each entry of y is the mean of `counts` labels, which vary around it with variance `within`.
-    See `fit_gaussian_process` for `independent`.
+    See `fit_gaussian_process` for `independent`. The folds keep `units` together.
     """
 
     plain: Floats
@@ -112,6 +114,7 @@ class Task:
     folds: FoldList
     independent: bool
     seed: int
+    units: Ints | None = None
 
     @property
     def lean(self) -> bool:
@@ -125,7 +128,7 @@ class Task:
 
     @property
     def suits_splines(self) -> bool:
-        n_rows, n_columns = self.dense.shape
+        n_rows, n_columns = len(self.y), int((self.sources >= 0).sum())
         return n_rows >= _FEWEST_FOR_SPLINES and n_columns <= _WIDEST_FOR_SPLINES and not self.lean
 
     def precisions(self, between: float) -> Floats:
@@ -226,11 +229,23 @@ def _evened(weights: Floats, y: Floats, mean: Floats, doubts: Floats) -> Floats:
     return evened
 
 
-def _shares(candidates: Floats, y: Floats, weights: Floats, doubts: Floats) -> Floats:
-    """The candidates' shares of the blend, without those that would cost more time than they are worth."""
-    evened = _evened(weights, y, candidates @ blend_weights(candidates, y, weights), doubts)
-    shares = blend_weights(candidates, y, evened)
-    return np.where(shares > _LEAST_SHARE, shares / shares[shares > _LEAST_SHARE].sum(), 0)
+def _shares(candidates: Floats, task: Task, weights: Floats, doubts: Floats) -> CrossFit[Floats]:
+    """The candidates' shares of the blend, and its predictions under shares that were chosen without them.
+
+    A candidate that would cost more time than it is worth gets none.
+    """
+    y, evened = (
+        task.y,
+        _evened(weights, task.y, candidates @ blend_weights(candidates, task.y, weights), doubts),
+    )
+
+    def on(rows: Ints | slice) -> Floats:
+        shares = blend_weights(candidates[rows], y[rows], evened[rows])
+        return np.where(shares > _LEAST_SHARE, shares / shares[shares > _LEAST_SHARE].sum(), 0)
+
+    folds = turns(task.folds, ~np.isnan(candidates[:, 0]))
+    blends = [candidates[test] @ on(train)[:, None] for train, test in folds]
+    return CrossFit(on(slice(None)), pool_held_out(len(y), folds, blends))
 
 
 def _merged(fits: list[CrossFit[TreeEnsemble]], shares: Floats) -> TreeEnsemble | None:
@@ -239,7 +254,7 @@ def _merged(fits: list[CrossFit[TreeEnsemble]], shares: Floats) -> TreeEnsemble 
 
 
 def fit_mean(task: Task, n_jobs: int | None = None) -> MeanFit:
-    """The blend that does best on held-out rows.
+    """The blend that does best on held-out rows, drawn to the constant as far as it may be chance.
 
     Boosting starts from the share of the process's prediction that it earns against the forest: where the
     function is smooth the trees only correct it, and stop early.
@@ -258,7 +273,12 @@ def fit_mean(task: Task, n_jobs: int | None = None) -> MeanFit:
     mixing[0, 2] = share
     typical = np.nanmean(_doubts(process.held_out, forest.held_out), axis=(0, 1)) + 1e-9
     doubts = _log_doubts(process.held_out, forest.held_out, typical)
-    shares = mixing @ _shares(columns @ mixing, y, weights, doubts)
+    blend, constant = (
+        _shares(columns @ mixing, task, weights, doubts),
+        fit_constant(y[:, None], weights, task.folds),
+    )
+    trust = fit_credibility(blend.held_out, constant.held_out, y[:, None], weights, task.folds, task.units)
+    shares = trust.predictor * mixing @ blend.predictor
     of_trees, of_splines = shares[2 : 2 + len(boosted)], shares[2 + len(boosted) :].sum()
     model = MeanModel(
         process.predictor,
@@ -267,5 +287,6 @@ def fit_mean(task: Task, n_jobs: int | None = None) -> MeanFit:
         _merged(boosted, of_trees),
         np.array([shares[0], of_splines, shares[1], of_trees.sum()]),
         typical,
+        float((1 - trust.predictor) * constant.predictor[0]),
     )
-    return MeanFit(model, np.column_stack([columns @ shares, doubts]), start)
+    return MeanFit(model, np.column_stack([trust.held_out, doubts]), start)

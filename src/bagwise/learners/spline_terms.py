@@ -19,7 +19,6 @@ Name: TypeAlias = tuple[object, ...]
 
 # In place of a column's source: it holds a category's codes (commonest first; -1 for none), or is not used.
 FACTOR, SKIPPED = -1, -2
-_MAX_LEVELS = 600
 _MAX_CURVES = 32
 _MAX_SURFACES = 8
 _FEWEST_KNOTS, _FINE_KNOTS, _MAX_FINE_CURVES = 8, 200, 8
@@ -108,6 +107,9 @@ class Spline:
             return predict_block(X)
         return np.vstack(thread_map(predict_block, np.array_split(X, n_blocks), n_jobs))
 
+    def plus(self, other: "Spline") -> "Spline":
+        return Spline(self.terms + other.terms, self.values + other.values, self.intercept + other.intercept)
+
     def scaled(self, scale: float, offset: float) -> "Spline":
         return Spline(
             self.terms,
@@ -190,10 +192,7 @@ class Basis:
             scores = np.tensordot(signal[few], _shapes(X[few, varying]), 1)
             self._leading = np.sort(varying[np.argsort(-(scores**2).sum(axis=1))[:n_curves]])
         self._add_curves(varying, sources.clip(min=0))
-        self._n_curves, factors = len(self.terms), np.flatnonzero(sources == FACTOR).tolist()
-        for column in factors:
-            knots = np.arange(-1.0, max(1, min(self._extremes[1, column] + 1, _MAX_LEVELS // len(factors))))
-            self._add(Term((column,), (knots,)), np.eye(len(knots)), ("levels", column), ("levels", column))
+        self._n_curves = len(self.terms)
 
     def _add_curves(self, columns: Ints, sources: Ints) -> None:
         count = int(np.clip(min(200 // max(1, len(self._leading)), 3 + len(self._X) // 4), _FEWEST_KNOTS, 48))

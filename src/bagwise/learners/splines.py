@@ -1,17 +1,19 @@
 """Penalised additive splines with a few interactions, each as smooth as the marginal likelihood likes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
 from scipy.sparse import csr_array
-from scipy.special import chdtrc, expit, logit
+from scipy.special import chdtrc, logit
 
 from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.data.validation import Validation
 from bagwise.learners.crossfit import CrossFit, FoldList, pool_held_out, standardize, unit_weights
-from bagwise.learners.spline_terms import Basis, Spline
+from bagwise.learners.levels import LevelFit, fit_levels
+from bagwise.learners.links import LINKS, Link
+from bagwise.learners.spline_terms import FACTOR, Basis, Spline
 from bagwise.runtime.threads import thread_map
 
 # Overstating the noise a little keeps idle columns out, at small cost to the real ones.
@@ -25,25 +27,10 @@ _ROWS_PER_BLOCK = 8192
 
 
 @dataclass(frozen=True)
-class Link:
-    """A quasi-likelihood in the raw score s: its loss, minus its slope, and its mean curvature if not 1."""
+class SplineFit(CrossFit[Spline]):
+    """See `LevelFit` for `excess`."""
 
-    inverse: Callable[[Floats], Floats]
-    loss: Callable[[Floats, Floats], Floats]
-    pull: Callable[[Floats, Floats], Floats]
-    curvature: Callable[[Floats], Floats] | None = None
-
-
-LINKS = {
-    "identity": Link(lambda s: s, lambda y, s: (y - s) ** 2 / 2, lambda y, s: y - s),
-    "log": Link(np.exp, lambda y, s: y * np.exp(-s) + s, lambda y, s: y * np.exp(-s) - 1),
-    "logit": Link(
-        expit,
-        lambda y, s: np.logaddexp(0, s) - y * s,
-        lambda y, s: y - expit(s),
-        lambda s: expit(s) * expit(-s) + 1e-3,
-    ),
-}
+    excess: Floats
 
 
 def _gram(design: csr_array, weights: Floats, to_knots: csr_array) -> Floats:
@@ -114,6 +101,7 @@ class _Problem(NamedTuple):
     link: Link
     blocks: Ints | None
     most_dependence: float = 3
+    offset: Floats | float = 0.0
 
 
 class _Fit:
@@ -121,7 +109,7 @@ class _Fit:
 
     def __init__(self, basis: Basis, problem: _Problem, start: Floats, n_jobs: int | None) -> None:
         self.design, self.to_knots, self.groups = basis.design(n_jobs), basis.to_knots, basis.groups
-        self.y, self.weights, self.link, self.blocks, self._most_dependence = problem
+        self.y, self.weights, self.link, self.blocks, self._most_dependence, self.offset = problem
         self.coefficients = np.pad(start, (0, len(self.groups) - len(start)))
         self.scores = self._scores(self.coefficients)
         self._sampled, self._stands_for = _sample_rows(self.design, self.weights)
@@ -131,7 +119,7 @@ class _Fit:
         self.freedom = 1.0
 
     def _scores(self, coefficients: Floats) -> Floats:
-        scores = self.design @ (self.to_knots @ coefficients)
+        scores = self.design @ (self.to_knots @ coefficients) + self.offset
         return scores if self.link is LINKS["identity"] else scores.clip(-25, 25)
 
     def curvatures(self) -> Floats:
@@ -240,7 +228,9 @@ def _fit(
         fit.run()
         return fit
 
-    basis = Basis(X, problem.weights * problem.link.pull(problem.y, np.full(len(X), constant)), sources)
+    basis = Basis(
+        X, problem.weights * problem.link.pull(problem.y, np.full(len(X), constant) + problem.offset), sources
+    )
     fit = fitted(np.array([constant]))
     if detailed and problem.blocks is None and basis.refine_curves(fit.pulls()):
         fit = fitted(np.array([constant]))
@@ -254,6 +244,48 @@ def _fit(
     if fit.pool_lines(basis.lines):
         fit.run(fresh=False)
     return basis, fit
+
+
+def _levels(
+    X: Floats, problem: _Problem, constant: float, sources: Ints | None, folds: FoldList
+) -> LevelFit | None:
+    """The effects of the FACTOR columns, by two rounds of backfitting with curves in the others."""
+    if sources is None or not len(factors := np.flatnonzero(sources == FACTOR)):
+        return None
+    folds, levels = folds or Validation(len(X)).folds(blocks=problem.blocks), None
+    some = slice(None, None, 1 + len(X) // _SAMPLED_ROWS)
+    for _ in range(2):
+        offset = np.zeros(len(X)) if levels is None else levels.held_out[:, 0]
+        # A user's loss holds its labels itself, and so cannot be shown a part of the rows.
+        part = problem._replace(offset=offset)
+        if problem.link in LINKS.values():
+            part = _Problem(problem.y[some], problem.weights[some], problem.link, None, offset=offset[some])
+        basis, fit = _fit(X[some] if len(part.y) < len(X) else X, part, constant, sources, False, 1)
+        scores = basis.spline(fit.coefficients).predict(X)[:, 0]
+        if (
+            levels := fit_levels(X, factors, problem.y, scores, problem.weights, problem.link, folds)
+        ) is None:
+            break
+    return levels
+
+
+def _fit_with_levels(
+    X: Floats,
+    problem: _Problem,
+    constant: float,
+    sources: Ints | None,
+    folds: FoldList,
+    detailed: bool,
+    n_jobs: int | None,
+) -> tuple[Spline, _Fit, Floats]:
+    """The curves are fitted beside held-out effects, as new rows will have them."""
+    levels = _levels(X, problem, constant, sources, folds)
+    problem = problem if levels is None else problem._replace(offset=levels.held_out[:, 0])
+    basis, fit = _fit(X, problem, constant, sources, detailed, n_jobs)
+    spline = basis.spline(fit.coefficients)
+    if levels is None:
+        return spline, fit, np.zeros(len(X))
+    return spline.plus(levels.predictor), fit, levels.excess
 
 
 def _normalize(y: Floats, weights: Floats, link: str) -> tuple[Floats, float, float, float]:
@@ -278,22 +310,39 @@ def fit_splines(
     blocks: Ints | None = None,
     surfaces: bool = True,
     n_jobs: int | None = 1,
-) -> CrossFit[Spline]:
+) -> SplineFit:
     """A curve in each column of X (no gaps) and a surface in each pair that clearly interacts.
 
     Outputs are raw scores: E y for "identity", its logarithm for "log" (gamma loss; the mean must be
     positive) and its logit for "logit". Weights are positive. Indicators with the same value of `sources` are
-    shrunk together (see also FACTOR and SKIPPED), and rows in one of the `blocks` may be dependent.
-    Without folds, `held_out` is the fit.
+    shrunk together (see also SKIPPED), a FACTOR column gets random effects, and rows in one of the
+    `blocks` may be dependent. Without folds, `held_out` is the fit.
     """
     weights = unit_weights(weights, len(X))
     targets, constant, offset, scale = _normalize(y, weights, link)
-    basis, fit = _fit(X, _Problem(targets, weights, LINKS[link], blocks), constant, sources, surfaces, n_jobs)
+    problem = _Problem(targets, weights, LINKS[link], blocks)
+    spline, fit, excess = _fit_with_levels(X, problem, constant, sources, folds, surfaces, n_jobs)
     scores = fit.scores[:, None]
     if folds:
         fit.gram = fit.curvature() if fit.link.curvature else fit.gram
         scores = pool_held_out(len(X), folds, thread_map(lambda fold: fit.held_out(*fold), folds, n_jobs))
-    return CrossFit(basis.spline(fit.coefficients).scaled(scale, offset), scores * scale + offset)
+    return SplineFit(spline.scaled(scale, offset), scores * scale + offset, excess)
+
+
+def fit_level_effects(
+    X: Floats, y: Floats, weights: Floats, folds: FoldList, sources: Ints, link: str = "identity"
+) -> LevelFit | None:
+    """The part of `fit_splines` that the FACTOR columns give, for any model to start from; None if idle.
+
+    For "identity", its `unseen` is the variance that an unseen level adds.
+    """
+    weights = unit_weights(weights, len(X))
+    targets, constant, _, scale = _normalize(y, weights, link)
+    if (fit := _levels(X, _Problem(targets, weights, LINKS[link], None), constant, sources, folds)) is None:
+        return None
+    return LevelFit(
+        fit.predictor.scaled(scale, 0), fit.held_out * scale, fit.unseen.scaled(2 * scale**2, 0), fit.excess
+    )
 
 
 def minimize_over_splines(
@@ -301,5 +350,4 @@ def minimize_over_splines(
 ) -> Spline:
     """The same splines for any loss whose best constant score is zero and whose curvature is about one."""
     problem = _Problem(np.zeros(len(X)), unit_weights(weights, len(X)), link, blocks, 20)
-    basis, fit = _fit(X, problem, 0.0, sources, True, 1)
-    return basis.spline(fit.coefficients)
+    return _fit_with_levels(X, problem, 0.0, sources, [], True, 1)[0]

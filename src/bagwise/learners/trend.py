@@ -8,7 +8,9 @@ from bagwise.learners.forest import fit_forest
 
 _N_TREES = 100
 # The gain must be this many standard errors, taken over periods, as errors close in time go together.
-_CLEAR, _PERIODS_PER_FOLD = 2.0, 2
+_CLEAR, _N_PERIODS = 2.0, 10
+# A slighter gain is not worth the risk of a change of regime. A larger one is, however much it varies.
+_LEAST_GAIN, _SURE_GAIN = 0.01, 0.1
 
 
 def drifting_columns(X: Floats, folds: FoldList) -> Bools:
@@ -30,12 +32,16 @@ def earns_place(X: Floats, calendar: Floats, y: Floats, weights: Floats, folds: 
         fit = fit_forest(columns, y, weights, folds, n_trees=_N_TREES, max_features=1, min_leaf=leaf)
         return weights * ((fit.held_out - y) ** 2).sum(axis=1)
 
-    base = np.column_stack([X, np.zeros(len(y))])
-    gains = losses(base) - losses(np.column_stack([base, calendar]))
-    times = np.nan_to_num(as_columns(calendar)[:, 0])
+    # Any further column makes the trees more diverse, so the rival gets these too, shuffled.
+    shuffled = np.random.default_rng(0).permutation(calendar)
+    before, after = (losses(np.column_stack([X, columns])) for columns in (shuffled, calendar))
+    times, n_parts = np.nan_to_num(as_columns(calendar)[:, 0]), -(-_N_PERIODS // len(folds))
     periods = [
-        gains[part].sum()
+        part
         for _, test in folds
-        for part in np.array_split(test[np.argsort(times[test], kind="stable")], _PERIODS_PER_FOLD)
+        for part in np.array_split(test[np.argsort(times[test], kind="stable")], n_parts)
     ]
-    return bool(np.mean(periods) > _CLEAR * np.std(periods, ddof=1) / np.sqrt(len(periods)))
+    # As shares, so that one wild period does not decide.
+    gains = [(before - after)[p].sum() / ((before + after)[p].sum() + 1e-300) for p in periods if len(p)]
+    error = np.std(gains, ddof=1) / np.sqrt(len(gains)) if len(gains) > 1 else np.inf
+    return bool(np.mean(gains) > np.clip(_CLEAR * error, _LEAST_GAIN, _SURE_GAIN))

@@ -9,6 +9,7 @@ from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.multiobs.centers import Centers
 from bagwise.multiobs.contrasts import TYPICAL_PARAMETERS
 from bagwise.multiobs.diagnostics import Diagnostics, some_distances
+from bagwise.multiobs.lack_of_fit import relative_bias
 from bagwise.multiobs.locality import Locality, patches
 from bagwise.multiobs.neighbors import NeighborTree
 from bagwise.multiobs.sites import MANY_SITES, Training
@@ -22,25 +23,7 @@ from bagwise.multiobs.targets import (
     own_tuples,
 )
 
-# With fewer replicated sites than this, they cannot show that borrowed labels are biased.
-_LEAST_WITNESSES = 20
-
-
-def _relative_bias(own: Targets, borrowed: Targets) -> float:
-    """By how much borrowed targets clearly differ from the replicates', where sites have both.
-
-    The unit is the standard deviation of one target over √2, which for a variance is the variance. The more
-    the replicates know without help, the less clear the difference has to be.
-    """
-    _, mine, theirs = np.intersect1d(own.sites, borrowed.sites, assume_unique=True, return_indices=True)
-    if len(mine) < _LEAST_WITNESSES:
-        return 0.0
-    differences = borrowed.values[theirs] - own.values[mine]
-    doubt = 9 * max(0, 1 - 2 * own.weights.sum() / borrowed.weights.sum()) * differences.var() / len(mine)
-    size = np.sqrt(max(0, differences.mean() ** 2 - doubt))
-    unit = np.sqrt(np.mean((own.values - own.values.mean()) ** 2 * own.weights) / 2)
-    unit = min(unit, own.values.mean()) if own.values.min() >= 0 else unit
-    return float(np.sign(differences.mean()) * size / (unit + 1e-9 * size + 1e-300))
+_LARGE_BIAS = 0.3
 
 
 class AutomaticTargets:
@@ -58,6 +41,14 @@ class AutomaticTargets:
     def _noise(self) -> Floats:
         return self.locality.noise()
 
+    @cached_property
+    def _commonest_share(self) -> float:
+        sets = self.sites.sets
+        return float(
+            np.bincount(np.unique(sets.labels[:, 0], return_inverse=True)[1], sets.counts).max()
+            / sets.sizes.sum()
+        )
+
     def targets(self, statistic: Statistic) -> Targets:
         own, sizes = own_targets(self.sites, statistic), self.sites.sets.sizes
         second_moment = statistic.of_noise(np.zeros((0, statistic.n_targets))) is not None
@@ -74,7 +65,9 @@ class AutomaticTargets:
         assert values is not None
         self._centered = locality.choice.center is not None
         self._n_neighbors = locality.choice.stencil.n_neighbors if locality.choice.stencil else 0
-        weights = self.sites.weights / (1 + locality.choice.trial.borrowed)
+        weights = (
+            self.sites.weights / (1 + locality.choice.trial.borrowed) / (1 + locality.excess.mean(axis=1))
+        )
         return Targets(np.arange(len(values)), values, weights, locality.blocks()).take(
             np.flatnonzero(locality.usable)
         )
@@ -84,7 +77,8 @@ class AutomaticTargets:
         if not len(own.sites):
             self._replicate_share = 0.0
             return borrowed
-        relative, typical = _relative_bias(own, borrowed), np.nan_to_num(exposure[own.sites], posinf=1).mean()
+        relative = relative_bias(own, borrowed, self._commonest_share)
+        typical = np.nan_to_num(exposure[own.sites], posinf=1).mean()
         spare = np.isfinite(exposure[borrowed.sites])
         biases = relative / typical * np.where(spare, exposure[borrowed.sites], 0)
         trust = spare / (1 + biases**2 * spare.sum() / (2 * TYPICAL_PARAMETERS))
@@ -110,7 +104,7 @@ class AutomaticTargets:
     def _space(self, shifts: bool) -> tuple[Floats, Floats | None, bool]:
         """Where to look for rows with a like distribution, what to subtract from each site's labels, and
         whether neighbours there must be few."""
-        locality, choice, means = self.locality, self.locality.choice, self.centers.means
+        locality, choice = self.locality, self.locality.choice
         if choice.stencil is not None and (not shifts or locality.plain_neighbors_suffice()):
             offsets = choice.center.values if shifts and choice.center else None
             if shifts or choice.center is None or self._center is False:
@@ -121,9 +115,9 @@ class AutomaticTargets:
                 )
         if self.centers.classes:
             return self.centers.full().values[:, :8], None, False
-        local = means - self._noise / np.sqrt(locality.sizes)[:, None]
+        local = locality.local_means()
         spreads = np.column_stack([np.log(locality.pilot_variance(noise)) / 2 for noise in self._noise.T])
-        units = 5 * local.std(axis=0) if shifts else self._noise.std(axis=0)
+        units = np.maximum(5 * local.std(axis=0) * shifts, self._noise.std(axis=0))
         points = np.hstack([(local - local[0]) / np.where(units > 0, units, 1), spreads])
         return points, local if shifts else None, False
 
@@ -204,7 +198,12 @@ class AutomaticTargets:
             degree=choice.stencil.degree
             if choice.stencil and choice.stencil.n_neighbors == self._n_neighbors
             else 0,
-            bias=max(self._measured_bias, (1 - share) * self.locality.remaining_bias() * (share < 0.1)),
         )
+        if share < 0.1:
+            seen, least_seen = self.locality.remaining_bias()
+            found = replace(found, bias=max(self._measured_bias, (1 - share) * seen))
+            # Finding nothing is no measurement where even a large bias would have gone unseen.
+            if not found.bias and (least_seen > _LARGE_BIAS or found.well_matched < 0.1):
+                found = replace(found, bias=np.nan)
         used = np.argsort(layout.scales)[np.count_nonzero(layout.scales == 0) :]
         return found, {int(self.locality.sources[j]): float(layout.scales[j]) for j in used}

@@ -11,7 +11,7 @@ from bagwise.learners.blending import blend_weights
 from bagwise.learners.boosting import Stopping, fit_boosting
 from bagwise.learners.crossfit import CrossFit, standardize
 from bagwise.learners.gaussian_process import Budget, fit_gaussian_process
-from bagwise.learners.splines import fit_splines
+from bagwise.learners.splines import SplineFit, fit_splines
 from bagwise.multiobs.class_center import class_center, class_shares
 from bagwise.multiobs.models import Member, Mixture, Projected, mixed, stacked
 from bagwise.multiobs.sites import MANY_SITES, Training
@@ -164,11 +164,15 @@ class _MeanModels:
 
 @dataclass(frozen=True, eq=False)
 class Center:
-    """Models of the sites' mean labels, and their `values`: held-out where `known`, and fitted elsewhere."""
+    """Models of the sites' mean labels, and their `values`: held-out where `known`, and fitted elsewhere.
+
+    The effects of large categories are uncertain, which adds the share `excess` to a residual's variance.
+    """
 
     models: tuple[Mixture, ...]
     values: Floats
     known: Bools
+    excess: Floats
 
 
 class Centers:
@@ -186,20 +190,23 @@ class Centers:
         if (unknown := np.isnan(values[:, 0])).any():
             features = self.training.features.take(np.flatnonzero(unknown))
             values[unknown] = np.hstack([model.predict(features, self.training.n_jobs) for model in models])
-        return Center(models, values, ~unknown)
+        excess = (
+            np.zeros(values.shape) if self.classes else np.column_stack([fit.excess for fit in self._splines])
+        )
+        return Center(models, values, ~unknown, excess)
 
-    def _fit_splines(self, surfaces: bool) -> list[CrossFit[Any]]:
+    def _fit_splines(self, surfaces: bool) -> list[SplineFit]:
         training, (X, sources) = self.training, self.training.features.for_splines
         options: dict[str, Any] = {"sources": sources, "surfaces": surfaces, "n_jobs": training.n_jobs}
         return [
             fit_splines(X, y, training.sites.masses, training.site_folds, **options) for y in self.means.T
         ]
 
-    def _alone(self, splines: list[CrossFit[Any]]) -> Center:
+    def _alone(self, splines: list[SplineFit]) -> Center:
         return self._center([mixed([stacked("identity", fit)], np.ones(1)) for fit in splines])
 
     @cached_property
-    def _splines(self) -> list[CrossFit[Any]]:
+    def _splines(self) -> list[SplineFit]:
         return self._fit_splines(surfaces=True)
 
     @cached_property

@@ -7,14 +7,14 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from bagwise.data.arrays import Floats
-from bagwise.data.splits import Folds
+from bagwise.data.splits import Folds, restrict_folds
 from bagwise.learners.blending import blend_weights
 from bagwise.learners.boosting import fit_boosting
 from bagwise.learners.crossfit import CrossFit, pool_held_out
 from bagwise.learners.predictors import Linear
 from bagwise.multiobs.label_sets import LabelSets
 from bagwise.multiobs.models import BumpyLinear, Member, Mixture, bumps, mixed, stacked
-from bagwise.multiobs.sites import Training, carry_folds
+from bagwise.multiobs.sites import Training
 from bagwise.multiobs.trees import WIDE, tree_settings
 from bagwise.runtime.threads import thread_map
 
@@ -94,7 +94,7 @@ def fit_bumpy_softmax(
 
 def _boost_classes(training: Training, counts: Floats) -> CrossFit[Member]:
     sites, classes = np.nonzero(counts)
-    folds = carry_folds(training.site_folds, sites)
+    folds = restrict_folds(training.site_folds, sites, len(counts))
     settings = tree_settings(
         training, len(sites), num_leaves=8, learning_rate=0.25, lambda_l2=3.0, max_bin=63
     )

@@ -17,8 +17,9 @@ from bagwise.learners.predictors import Linear, sum_trees
 from bagwise.learners.spline_terms import Spline, Term
 from bagwise.learners.splines import dependence, fit_splines
 from bagwise.multiobs.class_center import fit_bumpy_softmax
+from bagwise.multiobs.features import Features
 from bagwise.multiobs.models import Member, Mixture, mixed, stacked
-from bagwise.multiobs.sites import MANY_SITES, Features, Training
+from bagwise.multiobs.sites import MANY_SITES, Training
 from bagwise.multiobs.statistics import POSITIVE, SHARE
 from bagwise.multiobs.summary import Summary
 from bagwise.multiobs.targets import Targets

@@ -70,7 +70,11 @@ class Contrast:
 
     def differences(self, values: Floats) -> Floats:
         """Shape (len(rows), n_targets), from `values` of shape (n_sites, n_targets)."""
-        return values[self.rows] - np.einsum("ij,ijk->ik", self.weights, values.take(self.neighbors, axis=0))
+        return values[self.rows] - self.around_rows(values)
+
+    def around_rows(self, values: Floats) -> Floats:
+        """What the neighbours' values predict for each row."""
+        return np.einsum("ij,ijk->ik", self.weights, values.take(self.neighbors, axis=0))
 
     def borrowed(self, variances: Floats) -> Floats:
         """The neighbours' part of each difference's variance."""

@@ -36,6 +36,7 @@ class Diagnostics:
     bias : float
         The estimated share of the labels' spread in the targets that is a mismatch of means and not noise.
         It sees only what replicates or the nearest neighbours can resolve, so it errs low with many columns.
+        NaN where rows are too few or too far apart to show even a large one.
     n_copies : int
         Labels that were dropped as accidental copies.
     first_round_only : bool
@@ -59,13 +60,20 @@ class Diagnostics:
     def __str__(self) -> str:
         columns = ", ".join(f"{name} ({scale:.2g})" for name, scale in self.column_scales.items())
         centering = "centred" if self.centered else "not centred"
+        bias = (
+            "too few or too distant to measure a bias"
+            if np.isnan(self.bias)
+            else f"estimated remaining bias {self.bias:.1%}"
+        )
         lines = [
             f"{self.n_meta_samples:,} meta-samples from {self.sampler}, {centering}",
             self.replicate_share and f"replicates carry {self.replicate_share:.0%} of the weight",
             self.n_neighbors
             and f"{self.n_neighbors} neighbour(s) a row, cancelling trends of degree {self.degree}",
             columns and f"distance over {columns}; median to the nearest row {np.median(self.distances):.2g}",
-            f"{self.well_matched:.0%} of anchors well matched; estimated remaining bias {self.bias:.1%}",
+            "no label is borrowed, so none can be mismatched"
+            if self.replicate_share == 1
+            else f"{self.well_matched:.0%} of anchors well matched; {bias}",
             self.n_copies and f"{self.n_copies:,} copied labels dropped",
             self.first_round_only and "labels that followed disagreement were set aside",
         ]

@@ -12,11 +12,12 @@ from bagwise.learners.predictors import require
 from bagwise.multiobs.automatic import AutomaticTargets
 from bagwise.multiobs.centers import Centers
 from bagwise.multiobs.components import fit_component
+from bagwise.multiobs.features import Features
 from bagwise.multiobs.inputs import RowEncoder
 from bagwise.multiobs.losses import Loss, fit_loss
 from bagwise.multiobs.models import Member, Mixture
 from bagwise.multiobs.samplers import as_sampler
-from bagwise.multiobs.sites import Features, Training
+from bagwise.multiobs.sites import Training
 from bagwise.multiobs.statistics import ANY, POSITIVE, Mean, Property, Statistic
 from bagwise.multiobs.summary import Summary, summarize
 from bagwise.multiobs.targets import ReplicateTargets, SamplerTargets, Targets
@@ -125,16 +126,18 @@ class _Fitter:
         self, features: Features, targets: Targets, bounds: tuple[float, float], again: bool
     ) -> tuple[Mixture, Floats]:
         """The model and, if they are needed `again`, its values at the sites, held out where possible."""
-        if len(targets.sites) < 2:
-            raise ValueError(
-                f"There are {len(targets.sites)} meta-sample(s), and a model needs two. Add rows."
-            )
+        if not len(targets.sites):
+            raise ValueError("There are no meta-samples. Add rows.")
         values, features = np.full(len(self.training.sites), np.nan), self.raw or features
+        seen = features.take(targets.sites)
+        idle = self.training.idle_calendar(seen, targets.sites, targets.values, targets.weights)
         if self.estimator is None:
-            fit = fit_component(self.training, features.take(targets.sites), targets, bounds, self.summary)
+            summary = None if seen.plain.shape[1] - 1 in idle else self.summary
+            fit = fit_component(self.training, seen.muted(idle), targets, bounds, summary)
             model, values[targets.sites] = fit.predictor, fit.held_out[:, 0]
         else:
-            model = _fit_estimator(self.estimator, features.take(targets.sites), targets, bounds)
+            model = _fit_estimator(self.estimator, seen.muted(idle), targets, bounds)
+        model = replace(model, muted=idle)
         if again and len(missing := np.flatnonzero(np.isnan(values))):
             values[missing] = model.predict(features.take(missing), self.training.n_jobs)[:, 0]
         return model, values
@@ -143,7 +146,12 @@ class _Fitter:
         means, features = self.centers.means[:, 0], self.training.features
         targets = Targets(np.arange(len(means)), means, self.training.sites.masses)
         if self.estimator is None:
-            model, values = self.centers.full().models[0], self.centers.full().values[:, 0]
+            training, centers = self.training, self.centers
+            if training.sites.validation.forward and (
+                idle := features.idle_calendar(means, targets.weights, training.site_folds)
+            ):
+                centers = Centers(replace(training, features=features.muted(idle)), False)
+            model, values = centers.full().models[0], centers.full().values[:, 0]
         else:
             model, values = self._regress(features, targets, ANY, True)
         if not statistic.divisor:

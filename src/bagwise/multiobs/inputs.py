@@ -1,7 +1,8 @@
 """The X of a model of rows, be it a table or bags, as the matrices that learners take."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,21 +10,25 @@ from scipy.special import logit
 
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.encoder import Encoder, fit_encoder
-from bagwise.data.labels import check_groups, check_order, check_weights
-from bagwise.data.source import as_source, check_bag_metadata, is_bags
-from bagwise.data.splits import make_folds
+from bagwise.data.labels import check_groups, check_weights
+from bagwise.data.source import BagSource, as_source, check_bag_metadata, check_bag_order, is_bags
 from bagwise.data.table import Column, Table, as_table
 from bagwise.distribution.features import BagFeatures, fit_bag_features
 from bagwise.learners.predictors import require
+from bagwise.multiobs.features import Features
 from bagwise.multiobs.label_sets import LabelSets
-from bagwise.multiobs.replicates import find_replicates
-from bagwise.multiobs.sites import Features, Sites, Training, gather_sites
 
 _TYPICAL_LOG_ODDS = 3.0
 
 
 def _bag_table(bags: BagFeatures, rows: Floats) -> Table:
-    return Table(rows, tuple(Column(name) for name in bags.names), named=False)
+    """A category, a date or a gap gives several statistics of one name, so repeats are numbered."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in bags.names:
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return Table(rows, tuple(map(Column, names)), named=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +67,11 @@ class RowEncoder:
         for column in self.shares:
             odds = logit(np.nan_to_num(values[:, column], nan=0.5).clip(1e-7, 1 - 1e-7))
             dense[:, np.argmax(encoder.dense_sources == column)] = odds / _TYPICAL_LOG_ODDS
-        return Features(dense, encoder.dense_sources, plain, encoder.plain_categorical)
+        # A date's cosines and sines follow the indicators, and stand for the phases at the end of `plain`.
+        origins, n_cycles = encoder.dense_sources.copy(), len(encoder.cycle_sources)
+        stop = len(origins) - int(encoder.has_gaps.sum())
+        origins[stop - 2 * n_cycles : stop] = len(encoder.columns) + np.tile(np.arange(n_cycles), 2)
+        return Features(dense, encoder.dense_sources, plain, encoder.plain_categorical, origins)
 
     def describe(self, estimator: Any) -> None:
         """Set scikit-learn's attributes about the columns, and whether bags had point weights."""
@@ -75,7 +84,7 @@ class RowEncoder:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """A training X as aligned `values`, with checked weights and groups. `ids` names bags in messages."""
+    """A training X as aligned `values`, with checked weights and groups; and its `source`, if bags."""
 
     row_encoder: RowEncoder
     table: Table
@@ -83,7 +92,11 @@ class Rows:
     weights: Floats
     groups: Ints | None
     replicates: Ints | None
-    ids: Array | None
+    source: BagSource | None
+
+    @property
+    def ids(self) -> Array | None:
+        return None if self.source is None else self.source.ids
 
     def in_own_units(self) -> RowEncoder:
         """An encoder of the same values that leaves numbers unscaled."""
@@ -100,18 +113,6 @@ class Rows:
             return self
         return replace(self, row_encoder=replace(self.row_encoder, shares=tuple(columns[inner].tolist())))
 
-    def sites(self, labels: LabelSets, seed: int, m: int = 2, classes: bool = False) -> Sites:
-        """The rows with their `labels`, pooled where they are replicates, for statistics of m labels."""
-        found = find_replicates(self.values, labels, self.replicates, classes=classes)
-        weights = self.weights / self.weights[self.weights > 0].mean()
-        return gather_sites(found, weights, self.groups, m, classes, np.random.default_rng(seed))
-
-    def training(self, sites: Sites, cv: Any, seed: int, n_jobs: int | None) -> Training:
-        """`cv` is the estimator's setting; a splitter is shown the rows in their given order."""
-        if not (cv is None or isinstance(cv, Integral)):
-            cv = make_folds(len(self.values), groups=self.groups, cv=cv)
-        return Training(sites, self.row_encoder.features(self.values[sites.rows]), cv, seed, n_jobs)
-
 
 def read_rows(
     X: Any,
@@ -119,19 +120,23 @@ def read_rows(
     sample_weight: Any,
     groups: Any,
     replicates: Any,
+    read_labels: Callable[[Any, int, Array | None], LabelSets],
     *,
     owner: str,
     seed: int,
     n_jobs: int | None,
-) -> Rows:
-    """Check and encode what `fit` was given. Of `y`, only the order of a pandas index is checked."""
-    bags, ids, weighted = None, None, False
+) -> tuple[Rows, LabelSets]:
+    """Check and encode what `fit` was given. `read_labels` takes y, the number of rows, and any bags' ids."""
+    source, bags, ids, weighted = None, None, None, False
     if is_bags(X):
         source = as_source(X)
         (weights, codes), ids = check_bag_metadata(source, y, sample_weight, groups), source.ids
-        if source.id_names is not None:
-            check_order(replicates, ids, source.id_names, "replicates")
-        bags, statistics = fit_bag_features(source, seed=seed, n_jobs=n_jobs, owner=owner)
+        check_bag_order(source, replicates=replicates)
+        labels = read_labels(y, len(source), ids)
+        means = np.where(labels.sizes > 0, labels.mean(labels.labels[:, 0]), np.nan)
+        bags, statistics = fit_bag_features(
+            source, y=means, weights=weights, seed=seed, n_jobs=n_jobs, owner=owner
+        )
         table, weighted = _bag_table(bags, statistics), not np.allclose(source.effective_sizes, source.sizes)
     else:
         table = as_table(X)
@@ -141,4 +146,5 @@ def read_rows(
     encoder = fit_encoder(table, weights=None if sample_weight is None else weights)
     values = np.asarray(encoder.align(table, warn=False), np.float64)
     ties = check_groups(replicates, len(table), ids, what="replicates")
-    return Rows(RowEncoder(encoder, bags, weighted=weighted), table, values, weights, codes, ties, ids)
+    rows = Rows(RowEncoder(encoder, bags, weighted=weighted), table, values, weights, codes, ties, source)
+    return rows, read_labels(y, len(table), None) if source is None else labels

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -251,7 +251,8 @@ class Locality:
 
     def _try(self, center: Center | None, laid: Laid) -> list[Choice]:
         values, first = self._compared(center), laid[0][0]
-        plain = Trial((values[first.probes] ** 2).sum(axis=1) * self.sizes[first.probes])
+        excess = 0 if center is None else center.excess[first.probes, :_COMPARED_CLASSES]
+        plain = Trial((values[first.probes] ** 2 / (1 + excess)).sum(axis=1) * self.sizes[first.probes])
         return [Choice(center, first, None, plain)] * (center is not None) + [
             Choice(center, layout, stencil, try_contrast(contrast, values, self.sizes))
             for layout, contrasts in laid
@@ -271,32 +272,60 @@ class Locality:
         )
         return choice.stencil is not None and nearest.trial.squares.mean() < 1.1 * choice.trial.squares.mean()
 
-    def remaining_bias(self) -> float:
-        """The share of the chosen average that closer neighbours or another candidate show to be mismatch."""
+    def remaining_bias(self) -> tuple[float, float]:
+        """The share of the chosen average that closer neighbours or another candidate show to be mismatch,
+        and the least share that closer neighbours could have shown."""
         choice, layout, values = self.choice, self.choice.layout, self._compared(self.choice.center)
         if not (chosen := choice.trial.squares).any():
-            return 0.0
+            return 0.0, 0.0
         excess = max(clear_excess(chosen, other.trial.squares) for other in self._choices)
+        closest = at_zero_distance(
+            values, layout.probes, layout.distances[:, :10], layout.nearest[:, :10], self.sizes
+        )
         if choice.stencil is None or not choice.stencil.degree:
-            near = layout.distances[:, :10], layout.nearest[:, :10]
-            excess = max(
-                excess, clear_excess(chosen, at_zero_distance(values, layout.probes, *near, self.sizes))
-            )
-        return float(np.clip(excess / chosen.mean(), 0, 1))
+            excess = max(excess, clear_excess(chosen, closest))
+        least = 2 * np.std(chosen - closest) / np.sqrt(len(chosen))
+        return float(np.clip(excess / chosen.mean(), 0, 1)), float(least / chosen.mean())
 
     def noise(self) -> Floats:
         """For each site and target, a draw with mean zero and the variance of one label."""
         values, choice = self._left(self.choice.center), self.choice
-        if (stencil := choice.stencil) is None:
-            return values * np.sqrt(self.sizes)[:, None]
-        tree = choice.layout.tree
-        parts = self._everywhere(
-            choice.layout,
-            stencil.n_neighbors,
-            lambda rows, _, near: Contrast.around(tree, rows, near, stencil).compact(),
-        )
-        differences = np.concatenate([part.differences(values) for part in parts])[tree.positions]
+        if choice.stencil is None:
+            return values * np.sqrt(self.sizes[:, None] / (1 + self.excess))
+        parts, positions = self._contrasts, choice.layout.tree.positions
+        differences = np.concatenate([part.differences(values) for part in parts])[positions]
         return np.column_stack([self._own_share(column, parts) for column in differences.T])
+
+    @property
+    def excess(self) -> Floats:
+        """The centre's, if its residuals are the noise."""
+        center = self.choice.center
+        return np.zeros((1, 1)) if center is None or self.choice.stencil else center.excess
+
+    def local_means(self) -> Floats:
+        """Each site's mean by the centre and its neighbours. Not even rounding reveals its own labels."""
+        center = self.choice.center
+        means = self.centers.means[:1] if center is None else center.values
+        if self.choice.stencil is None:
+            return means
+        values = self._left(center)
+        return (
+            means
+            + np.concatenate([part.around_rows(values) for part in self._contrasts])[
+                self.choice.layout.tree.positions
+            ]
+        )
+
+    @cached_property
+    def _contrasts(self) -> list[Contrast]:
+        """The chosen stencil around every site, in the tree's order."""
+        layout, stencil = self.choice.layout, self.choice.stencil
+        assert stencil is not None
+        return self._everywhere(
+            layout,
+            stencil.n_neighbors,
+            lambda rows, _, near: Contrast.around(layout.tree, rows, near, stencil).compact(),
+        )
 
     def _own_share(self, differences: Floats, parts: list[Contrast]) -> Floats:
         """Differences scaled to the site's own noise, by a pilot of how much noisier its neighbours are."""
@@ -331,12 +360,12 @@ def patches(positions: Ints) -> Ints:
 
 def smoothed(training: Training, sites: Ints, values: Floats, blocks: Ints | None = None) -> Floats:
     """Additive splines through some sites' values, which are positive on average, at all sites."""
-    features, level = training.features, values.mean()
+    (X, sources), level = training.features.for_splines, values.mean()
     options: dict[str, Any] = {
         "link": "log",
-        "sources": features.sources,
+        "sources": sources,
         "blocks": blocks,
         "surfaces": False,
     }
-    fit = fit_splines(features.dense[sites], values / level + 0.01, None, [], **options)
-    return level * np.exp(fit.predictor.predict(features.dense, training.n_jobs)[:, 0].clip(-10, 10))
+    fit = fit_splines(X[sites], values / level + 0.01, None, [], **options)
+    return level * np.exp(fit.predictor.predict(X, training.n_jobs)[:, 0].clip(-10, 10))

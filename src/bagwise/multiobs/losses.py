@@ -7,10 +7,11 @@ import numpy as np
 from scipy.optimize import minimize
 
 from bagwise.data.arrays import Floats
+from bagwise.learners.links import Link
 from bagwise.learners.predictors import Linear
-from bagwise.learners.splines import Link, minimize_over_splines
+from bagwise.learners.splines import minimize_over_splines
+from bagwise.multiobs.features import Features
 from bagwise.multiobs.models import Member, Mixture
-from bagwise.multiobs.sites import Features
 from bagwise.multiobs.statistics import Declared, checked_values
 from bagwise.multiobs.targets import Targets
 

@@ -13,13 +13,18 @@ from sklearn.utils.validation import check_is_fitted
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.encoder import Encoder
 from bagwise.data.labels import check_length, check_weights
+from bagwise.data.source import as_source, check_bag_order
 from bagwise.data.splits import make_seed
+from bagwise.distribution.base import all_or_nothing
 from bagwise.learners.conformal import check_coverage
 from bagwise.learners.mean import MEMBERS
-from bagwise.multiobs.forecast import Forecast, fit_forecaster
+from bagwise.multiobs.design import plan_design
+from bagwise.multiobs.forecast import Forecast
+from bagwise.multiobs.forecast_fitting import fit_forecaster
 from bagwise.multiobs.inputs import read_rows
 from bagwise.multiobs.label_sets import LabelSets
 from bagwise.multiobs.observations import Counts, Repeats, as_observations
+from bagwise.multiobs.small_bags import SmallBags, fit_small_bags
 from bagwise.runtime.threads import one_blas_thread, resolve_n_jobs
 
 
@@ -100,6 +105,8 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "replicates": True}
     __metadata_request__predict: ClassVar[dict[str, bool]] = {"return_std": True}
 
+    small_bags_: SmallBags | None
+
     def __init__(
         self, *, cv: Any = None, random_state: Any = 0, n_jobs: int | None = None, verbose: bool = False
     ) -> None:
@@ -118,6 +125,7 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         """What was learned about the columns of X; for bags, about those of their points."""
         return self.row_encoder_.given
 
+    @all_or_nothing
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, replicates: Any = None
     ) -> Self:
@@ -136,24 +144,42 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         """
         seed, n_jobs = make_seed(self.random_state), resolve_n_jobs(self.n_jobs)
         with one_blas_thread():
-            rows = read_rows(
-                X, y, sample_weight, groups, replicates, owner=type(self).__name__, seed=seed, n_jobs=n_jobs
+            rows, labels = read_rows(
+                X,
+                y,
+                sample_weight,
+                groups,
+                replicates,
+                _one_target,
+                owner=type(self).__name__,
+                seed=seed,
+                n_jobs=n_jobs,
             )
-            labels = _one_target(y, len(rows.values), rows.ids)
             if not isinstance(y, Repeats | Counts) and np.asarray(y).ndim == 2:
                 warnings.warn(
                     "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 2
                 )
-            fit = fit_forecaster(rows, labels, self.cv, seed, n_jobs, self.verbose)
+            design = plan_design(rows, labels, self.cv, seed)
+            fit = fit_forecaster(design, n_jobs, self.verbose)
         self.row_encoder_, self.model_, self.held_out_ = rows.row_encoder, fit.predictor, fit.held_out[:, 0]
+        # The model has not seen an outlying label, so its prediction is a held-out one.
+        outlying = (labels.sizes * rows.weights > 0) & (design.labels.sizes[design.originals] == 0)
+        forecast = self.model_.predict(rows.values[outlying], rows.row_encoder, 1, errors=False, noise=False)
+        self.held_out_[outlying] = forecast.mean
         self.members_ = dict(zip(MEMBERS, fit.predictor.mean.weights.tolist(), strict=True))
+        self.small_bags_ = None
+        self.small_bags_ = fit_small_bags(design, self.held_out_, self._forecast)
         rows.row_encoder.describe(self)
         return self
 
     def _forecast(self, X: Any, *, errors: bool = True, noise: bool = False) -> Forecast:
         check_is_fitted(self, "model_")
+        X = X if self.row_encoder_.bags is None else as_source(X)
         values = self.row_encoder_.align(X, type(self).__name__, self.n_jobs)
-        return self.model_.predict(values, self.row_encoder_, self.n_jobs, errors=errors, noise=noise)
+        forecast = self.model_.predict(values, self.row_encoder_, self.n_jobs, errors=errors, noise=noise)
+        return (
+            self.small_bags_.widen(forecast, X.effective_sizes) if self.small_bags_ and errors else forecast
+        )
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean label at each row.
@@ -223,6 +249,7 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the mean, over every label. To judge the error bars too, use `nll_scorer`."""
+        check_bag_order(X, y=y, sample_weight=sample_weight)
         mean = self.predict(X)
         labels, rows, weights = _scored_labels(y, len(mean), sample_weight)
         return float(r2_score(labels, mean[rows], sample_weight=weights))
@@ -250,6 +277,7 @@ def nll_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> flo
     >>> bool(-1.6 < cross_val_score(MeanVarianceRegressor(), X, y, scoring=nll_scorer, cv=3).mean() < -1.3)
     True
     """
+    check_bag_order(X, y=y, sample_weight=sample_weight)
     estimator = getattr(estimator, "best_estimator_", estimator)
     if hasattr(estimator, "predict_std") and not isinstance(estimator, MeanVarianceRegressor):
         mean, std = estimator.predict(X), estimator.predict_std(X)

@@ -9,10 +9,10 @@ from scipy.special import softmax
 
 from bagwise.data.arrays import Floats
 from bagwise.learners.crossfit import CrossFit
+from bagwise.learners.links import LINKS
 from bagwise.learners.predictors import Linear, TreeEnsemble, is_array, require
 from bagwise.learners.spline_terms import Spline
-from bagwise.learners.splines import LINKS
-from bagwise.multiobs.sites import Features
+from bagwise.multiobs.features import Features
 
 
 def respond(scores: Floats, link: str) -> Floats:
@@ -84,16 +84,18 @@ class Member:
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """The sum of its members, kept within [low, high]."""
+    """The sum of its members, kept within [low, high]. They never see the columns that are `muted`."""
 
     members: tuple[Member, ...]
     low: float = -np.inf
     high: float = np.inf
+    muted: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.members and all(isinstance(member, Member) for member in self.members), self, "members")
 
     def predict(self, features: Features, n_jobs: int | None) -> Floats:
+        features = features.muted(self.muted)
         return np.add.reduce([member.predict(features, n_jobs) for member in self.members]).clip(
             self.low, self.high
         )

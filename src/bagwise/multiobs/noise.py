@@ -14,10 +14,10 @@ from bagwise.learners.splines import fit_splines
 from bagwise.multiobs.automatic import AutomaticTargets
 from bagwise.multiobs.centers import Center, Centers
 from bagwise.multiobs.components import fit_component
-from bagwise.multiobs.inputs import Rows
-from bagwise.multiobs.label_sets import LabelSets
+from bagwise.multiobs.design import Design
+from bagwise.multiobs.features import Features
 from bagwise.multiobs.models import Member, Mixture
-from bagwise.multiobs.sites import Features, Training
+from bagwise.multiobs.sites import Training, gather_sites
 from bagwise.multiobs.statistics import POSITIVE, Variance
 from bagwise.multiobs.targets import Targets
 
@@ -43,18 +43,22 @@ def _extended(features: Features, means: Floats, scales: Floats) -> Features:
 
 
 def study_noise(
-    rows: Rows, labels: LabelSets, means: Floats, known: Bools, cv: Any, seed: int, n_jobs: int
+    design: Design, means: Floats, known: Bools, excess: Floats, n_jobs: int
 ) -> tuple[Training, Targets] | None:
     """Targets for the variance; None for few rows.
 
-    `means` has two columns, held out where `known`: the best prediction of each row, and a smooth one.
+    `means` has two columns, held out where `known`: the best prediction of each row, and a smooth one. For
+    `excess`, see `Center`.
     """
-    sites = replace(rows, weights=tempered(rows.weights)).sites(labels, seed)
+    sites = gather_sites(replace(design, rows=replace(design.rows, weights=tempered(design.rows.weights))))
     sizes = sites.sets.sizes[known[sites.rows]]
-    if len(sizes) < 3 or (sizes.sum() < _FEWEST_LABELS and np.count_nonzero(sizes > 1) < 3):
+    if len(sizes) < 2 or (sizes.sum() < _FEWEST_LABELS and (sizes - 1).sum() < 3):
         return None
-    training = rows.training(sites, cv, seed, n_jobs)
-    best, smooth = (Center((), column[sites.rows, None], known[sites.rows]) for column in means.T)
+    training = Training.of(design, sites, n_jobs)
+    best, smooth = (
+        Center((), column[sites.rows, None], known[sites.rows], excess[sites.rows, None])
+        for column in means.T
+    )
     return training, AutomaticTargets(training, _GivenCenters(training, best, smooth), None).targets(
         Variance()
     )
@@ -65,11 +69,14 @@ def fit_noise(study: tuple[Training, Targets], means: Floats, scales: Floats, n_
     training, targets = replace(study[0], n_jobs=n_jobs), study[1]
     rows = training.sites.rows[targets.sites]
     features = _extended(training.features.take(targets.sites), means[rows], scales[rows])
+    idle = training.idle_calendar(features, targets.sites, targets.values, targets.weights)
+    features = features.muted(idle)
     if len(rows) < _MANY_TARGETS or not targets.values.any():
-        return fit_component(training, features, targets, POSITIVE, None).predictor
-    options: dict[str, Any] = {"sources": features.sources, "blocks": targets.blocks, "surfaces": False}
-    fit = fit_splines(features.dense, targets.values, targets.weights, [], link="log", **options)
-    return Mixture((Member((fit.predictor,), "log"),))
+        return replace(fit_component(training, features, targets, POSITIVE, None).predictor, muted=idle)
+    X, sources = features.for_splines
+    options: dict[str, Any] = {"sources": sources, "blocks": targets.blocks, "surfaces": False}
+    fit = fit_splines(X, targets.values, targets.weights, [], link="log", **options)
+    return Mixture((Member((fit.predictor,), "log"),), muted=idle)
 
 
 def predict_noise(

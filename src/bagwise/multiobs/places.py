@@ -5,16 +5,16 @@ to the model as a place that it meets after the fit.
 """
 
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from bagwise.data.arrays import Array, Floats, Ints
-from bagwise.data.splits import Folds, make_folds, merge_groups, restrict_folds
-from bagwise.multiobs.inputs import Rows
+from bagwise.data.arrays import Array, Bools, Floats, Ints
+from bagwise.data.equality import first_of, in_order, tie_codes
+from bagwise.data.splits import Folds, restrict_folds
+from bagwise.data.validation import Validation
+from bagwise.multiobs.design import Design
 from bagwise.multiobs.label_sets import LabelSets
-from bagwise.multiobs.replicates import tie_codes
 
 # From here on, a fold fewer saves a third of the time and loses next to nothing.
 _MANY_ROWS = 20_000
@@ -24,8 +24,8 @@ _MANY_ROWS = 20_000
 class Places:
     """Each place's labels, and a row of X that stands for it; `of_row` is -1 for a row that has no part.
 
-    `weights` has an entry for each entry of `sets`. `clusters` are what the `folds` keep together, if that is
-    more than places. If places are `recurring`, a later row with the same X is one more draw at that place.
+    `weights` has an entry for each entry of `sets`. A design point is a place in each group that ran it, and
+    `points` has a code for it. If points are `recurring`, a later row with the same X is one more draw there.
     """
 
     sets: LabelSets
@@ -33,18 +33,26 @@ class Places:
     rows: Ints
     of_row: Ints
     folds: Folds
-    clusters: Ints | None
-    independent: bool
+    validation: Validation
+    points: Ints
     recurring: bool
 
     def __len__(self) -> int:
         return len(self.rows)
 
+    @cached_property
+    def masses(self) -> Floats:
+        return self.sets.total(self.weights)
+
+    @cached_property
+    def tested(self) -> Bools:
+        return np.bincount(np.concatenate([test for _, test in self.folds]), minlength=len(self)) > 0
+
     def mean(self, values: Floats) -> Floats:
         """Each place's weighted mean of a value per entry; exact where those are equal."""
         first = values[self.sets.starts]
         shifted = values - first[self.sets.owners]
-        return first + self.sets.total(self.weights * shifted) / self.sets.total(self.weights)
+        return first + self.sets.total(self.weights * shifted) / self.masses
 
 
 def _pool(labels: LabelSets, of_row: Ints, weights: Floats) -> tuple[LabelSets, Floats]:
@@ -55,15 +63,7 @@ def _pool(labels: LabelSets, of_row: Ints, weights: Floats) -> tuple[LabelSets, 
 
 
 def _codes(*keys: Array | None) -> Ints:
-    """Codes from 0 for the rows of some columns, in order of appearance, so no result hangs on a hash."""
-    ties = tie_codes(np.column_stack([key for key in keys if key is not None]))
-    return np.unique(ties, return_index=True)[1].argsort().argsort()[ties]
-
-
-def _runs_one_way(splits: Folds) -> bool:
-    """Whether the splits go forward, as in time, and do not take turns."""
-    (first_train, first_test), (last_train, last_test) = splits[0], splits[-1]
-    return not (np.isin(first_test, last_train).any() and np.isin(last_test, first_train).any())
+    return tie_codes(np.column_stack([key for key in keys if key is not None]))
 
 
 def _periods(splits: Folds, n_rows: int) -> Ints:
@@ -77,81 +77,32 @@ def _periods(splits: Folds, n_rows: int) -> Ints:
     return codes
 
 
-def _units(items: Ints, groups: Ints | None) -> Ints:
-    """What folds keep together. Where replicates would chain most groups into one, the groups alone."""
-    merged = merge_groups(items, groups)
-    assert merged is not None
-    if groups is None or np.bincount(merged).max() <= max(0.3 * len(groups), np.bincount(groups).max()):
-        return merged
-    return groups
-
-
-def _whole_units(splits: Folds, units: Ints, seed: int) -> Folds:
-    """The splits, with each unit on the side of one of its rows."""
-    order, speaker = np.random.default_rng(seed).permutation(len(units)), np.empty(units.max() + 1, np.int64)
-    speaker[units[order]] = order
-    sides = [[np.flatnonzero(np.isin(speaker[units], side)) for side in split] for split in splits]
-    return [(train, test) for train, test in sides]
-
-
-def _validation(
-    items: Ints, declared: bool, groups: Ints | None, splits: Folds | None, cv: Any, seed: int
-) -> tuple[Folds, Ints]:
-    """Folds of the rows, and a code for rows that always lie on one side of them."""
-    if splits is not None and _runs_one_way(splits):
-        # Equal rows at a later time are the future of a place, not a leak; declared replicates are one.
-        folds = make_folds(len(items), groups=items, cv=splits) if declared else splits
-        return folds, _periods(folds, len(items))
-    units = _units(items, groups)
-    if splits is None:
-        n_folds = 5 if len(units) < _MANY_ROWS else 4
-        return make_folds(len(units), groups=units, cv=cv, n_folds=n_folds, random_state=seed), units
-    return _whole_units(splits, units, seed), units
-
-
-def gather_places(rows: Rows, labels: LabelSets, cv: Any, seed: int) -> Places:
-    """Pool the rows that have a label; their weights are positive. `cv` is the estimator's setting."""
-    n_rows = len(rows.values)
-    kept = np.flatnonzero(labels.sizes)
-    groups = None if rows.groups is None else _codes(rows.groups[kept])
-    _require_enough(len(kept), groups)
-    ties = _codes(rows.values[kept])
-    # Declared replicates are the only ones: among them, equal features do not make two rows one item.
-    declared = rows.replicates is not None or labels.sizes.max() > 1
-    items = ties if not declared else _codes(kept if rows.replicates is None else rows.replicates[kept])
+def gather_places(design: Design) -> Places:
+    """Pool the rows that have a label."""
+    rows, kept = design.rows, np.flatnonzero(design.labels.sizes)
+    if len(kept) < 2:
+        raise ValueError(
+            f"Too few rows to measure an error on (n_samples={len(kept)}): pass at least 2 with a label."
+        )
+    points, items, plan = (
+        in_order(design.points[kept]),
+        in_order(design.items[kept]),
+        design.validation.take(kept),
+    )
+    recurring = not plan.forward and points.any() and (points == items).all()
     items = items if items.any() else np.arange(len(kept))
-    splits = None
-    if not (cv is None or isinstance(cv, Integral)):
-        splits = _usable(restrict_folds(make_folds(n_rows, groups=rows.groups, cv=cv), kept, n_rows))
-    folds, sides = _validation(items, declared, groups, splits, cv, seed)
-    of_row = np.full(n_rows, -1)
-    of_row[kept] = _codes(ties, items, groups, sides)
-    first = np.unique(of_row[kept], return_index=True)[1]
-    one_way = splits is not None and _runs_one_way(splits)
-    clusters = groups if one_way else sides
-    clusters = None if clusters is None or clusters.max() + 1 == len(first) else clusters[first]
+    # Equal rows at a later time are the future of a place, not a leak; declared replicates are one.
+    plan = plan.joined(items if design.declared or not plan.forward else None)
+    groups = None if rows.groups is None else rows.groups[kept]
+    of_row = np.full(len(rows.values), -1)
+    of_row[kept] = _codes(points, items, groups, _periods(plan.splits or [], len(kept)))
+    first = first_of(of_row[kept])
     return Places(
-        *_pool(labels, of_row, rows.weights),
+        *_pool(design.labels, of_row, rows.weights),
         rows=kept[first],
         of_row=of_row,
-        folds=_usable(restrict_folds(folds, first, len(kept))),
-        clusters=clusters,
-        independent=splits is None and clusters is None,
-        recurring=groups is None and not one_way and len(first) == ties.max() + 1 == items.max() + 1,
+        folds=restrict_folds(plan.folds(5 if len(kept) < _MANY_ROWS else 4), first, len(kept)),
+        validation=plan.take(first),
+        points=points[first],
+        recurring=bool(recurring),
     )
-
-
-def _require_enough(n_rows: int, groups: Ints | None) -> None:
-    if n_rows < 2:
-        raise ValueError(
-            f"Too few rows to measure an error on (n_samples={n_rows}): pass at least 2 with a label and a "
-            "weight above zero."
-        )
-    if groups is not None and not groups.any():
-        raise ValueError("All rows are in one group, so none can be held out. Pass finer groups, or none.")
-
-
-def _usable(folds: Folds) -> Folds:
-    if not folds:
-        raise ValueError("No split of cv has labelled rows on both sides. Use larger splits.")
-    return folds

@@ -1,6 +1,7 @@
 """PropertyRegressor: from a row to a property of its label's distribution."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,15 +11,17 @@ from sklearn.utils.validation import check_is_fitted
 from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
 from bagwise.data.splits import make_seed
+from bagwise.distribution.base import all_or_nothing
 from bagwise.multiobs.centers import Centers
 from bagwise.multiobs.derived import as_property
+from bagwise.multiobs.design import Design, plan_design
 from bagwise.multiobs.diagnostics import Diagnostics
 from bagwise.multiobs.fitting import Source, fit_property, target_source
-from bagwise.multiobs.inputs import RowEncoder, read_rows
+from bagwise.multiobs.inputs import read_rows
 from bagwise.multiobs.losses import Loss
 from bagwise.multiobs.observations import labels_for
 from bagwise.multiobs.scoring import row_losses
-from bagwise.multiobs.sites import Sites
+from bagwise.multiobs.sites import Sites, Training, gather_sites
 from bagwise.runtime.threads import one_blas_thread, resolve_n_jobs
 
 
@@ -51,6 +54,8 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
 
     Attributes
     ----------
+    property_ : object from `bagwise.properties`
+        What was fitted.
     sampler_ : str
     center_ : bool
     averages_ : array
@@ -104,6 +109,7 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
             raise ValueError(f"center must be 'auto', True or False, not {self.center!r}.")
         return None if self.center == "auto" else bool(self.center)
 
+    @all_or_nothing
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, replicates: Any = None
     ) -> Self:
@@ -125,30 +131,40 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
         if isinstance(wanted, Loss) and self.estimator is not None:
             raise ValueError("A Loss is minimised over its own `model`: leave estimator=None.")
         n_jobs, owner = resolve_n_jobs(self.n_jobs), type(self).__name__
-        rows = read_rows(X, y, sample_weight, groups, replicates, owner=owner, seed=seed, n_jobs=n_jobs)
-        rows = rows.with_log_odds() if wanted.on_classes else rows
-        sites = rows.sites(
-            labels_for(wanted, y, len(rows.values), rows.ids), seed, wanted.n_labels, wanted.on_classes
+        rows, labels = read_rows(
+            X,
+            y,
+            sample_weight,
+            groups,
+            replicates,
+            partial(labels_for, wanted),
+            owner=owner,
+            seed=seed,
+            n_jobs=n_jobs,
         )
+        rows = rows.with_log_odds() if wanted.on_classes else rows
+        design = plan_design(rows, labels, self.cv, seed, classes=wanted.on_classes)
+        sites = gather_sites(design, wanted.n_labels, wanted.on_classes)
         _require_enough(sites, wanted.n_labels)
         own_units = self.estimator is not None or getattr(wanted, "model", None) == "linear"
         encoder = rows.in_own_units() if own_units else rows.row_encoder
         report(self.verbose, f"Learning {type(wanted).__name__} from {len(sites):,} places")
         with one_blas_thread():
-            centers = Centers(rows.training(sites, self.cv, seed, n_jobs), wanted.on_classes)
+            centers = Centers(Training.of(design, sites, n_jobs), wanted.on_classes)
             source = target_source(wanted, centers, self.sampler, center)
             raw = encoder.features(rows.values[sites.rows]) if own_units else None
             summarize = not own_units and center is not False
             self.model_, n_meta_samples = fit_property(
                 wanted, source, centers, self.estimator, raw, summarize
             )
-            self.diagnostics_ = _diagnose(source, rows.row_encoder, sites, n_meta_samples)
+            self.diagnostics_ = _diagnose(source, design, sites, n_meta_samples)
         some = rows.values[sites.rows[:: 1 + len(sites) // 2000]]
         self.encoder_, self.averages_ = (
             encoder,
             self.model_.predict_rows(wanted, encoder, some, 1).mean(axis=1),
         )
         self.sampler_, self.center_ = self.diagnostics_.sampler, self.diagnostics_.centered
+        self.property_ = wanted
         encoder.describe(self)
         report(self.verbose, str(self.diagnostics_))
         return self
@@ -156,7 +172,7 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
     def predict(self, X: Any) -> Floats:
         """The property at each row."""
         check_is_fitted(self)
-        wanted, values = as_property(self.property), self.encoder_.align(X, type(self).__name__, self.n_jobs)
+        wanted, values = self.property_, self.encoder_.align(X, type(self).__name__, self.n_jobs)
         return wanted.combine(*self.model_.predict_rows(wanted, self.encoder_, values, self.n_jobs))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, replicates: Any = None) -> float:
@@ -170,13 +186,13 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
         return -float(np.average(losses, weights=weights))
 
 
-def _diagnose(source: Source, rows: RowEncoder, sites: Sites, n_meta_samples: int) -> Diagnostics:
-    (found, scales), names = source.diagnostics(), rows.encoder.names
+def _diagnose(source: Source, design: Design, sites: Sites, n_meta_samples: int) -> Diagnostics:
+    (found, scales), names = source.diagnostics(), design.rows.row_encoder.encoder.names
     return replace(
         found,
         column_scales={names[j]: scales[j] for j in sorted(scales)},
         n_meta_samples=n_meta_samples,
-        n_copies=sites.n_copies,
+        n_copies=design.n_copies,
         first_round_only=sites.first_round_only,
     )
 
@@ -188,5 +204,3 @@ def _require_enough(sites: Sites, m: int) -> None:
             f"Too few rows: n_samples={n_labels} label(s) at {len(sites)} distinct place(s). "
             f"This property needs {2 * m} labels at two places, or {6 * m} at one. Add rows."
         )
-    if sites.groups is not None and not np.ptp(sites.groups):
-        raise ValueError("All rows are in one group, so none can be held out. Pass finer groups, or none.")

@@ -1,42 +1,11 @@
-"""Which labels are draws at the same x, and which only look like it."""
+"""Replicates that were asked for only on disagreement, which would bias a statistic."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from bagwise.data.arrays import Bools, Floats, Ints
-from bagwise.data.copies import accidental_copies
-from bagwise.data.equality import row_hashes, tie_codes  # noqa: F401
 from bagwise.multiobs.label_sets import LabelSets
-
-
-@dataclass(frozen=True, eq=False)
-class Replicates:
-    """`labels` has a set for each row, without the `n_copies` accidental copies; `sites` has a code a row.
-
-    Rows with the same code are replicates. A row that was a copy is left with no labels.
-    """
-
-    labels: LabelSets
-    sites: Ints
-    n_copies: int
-
-
-def find_replicates(
-    values: Floats, labels: LabelSets, replicates: Ints | None = None, *, classes: bool = False
-) -> Replicates:
-    """Group rows by their `replicates` code, or else by equal `values`, and drop accidental copies.
-
-    Where rows bring several labels each, equal features do not make two rows one item.
-    """
-    ties = tie_codes(values) if replicates is None else replicates
-    sites = np.arange(len(values)) if replicates is None and labels.sizes.max() > 1 else ties
-    if classes or ties.max() + 1 == len(ties) or labels.counts.max() > 1:
-        return Replicates(labels, sites, 0)
-    copies = accidental_copies(
-        labels.labels, ties[labels.owners], tie_codes(np.column_stack([ties[labels.owners], labels.labels]))
-    )
-    return Replicates(labels.take(~copies), sites, int(copies.sum()))
 
 
 def first_round(sets: LabelSets, classes: bool, rng: np.random.Generator) -> LabelSets:

@@ -10,12 +10,12 @@ from scipy.special import comb
 
 from bagwise.data.arrays import Bools, Floats, Ints
 from bagwise.data.encoder import refuse_infinite
+from bagwise.data.equality import tie_codes
 from bagwise.data.labels import check_groups
 from bagwise.data.splits import make_seed
 from bagwise.data.table import as_table
 from bagwise.multiobs.label_sets import LabelSets
 from bagwise.multiobs.neighbors import NeighborTree, spatial_order
-from bagwise.multiobs.replicates import tie_codes
 from bagwise.multiobs.statistics import require_count
 from bagwise.runtime.threads import resolve_n_jobs, thread_map
 

@@ -1,5 +1,6 @@
 """A model's loss against targets that do not depend on its settings."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,15 +8,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Floats
 from bagwise.data.encoder import fit_encoder
-from bagwise.data.source import as_source, check_bag_metadata
+from bagwise.data.source import check_bag_order
 from bagwise.data.table import Table
-from bagwise.multiobs.derived import as_property
+from bagwise.data.validation import Validation
+from bagwise.multiobs.design import plan_design
 from bagwise.multiobs.inputs import read_rows
 from bagwise.multiobs.label_sets import LabelSets
 from bagwise.multiobs.losses import Loss
 from bagwise.multiobs.observations import labels_for
 from bagwise.multiobs.samplers import Neighbors
-from bagwise.multiobs.sites import Sites
+from bagwise.multiobs.sites import Sites, gather_sites
 from bagwise.multiobs.statistics import Property
 from bagwise.multiobs.targets import own_targets, own_tuples
 
@@ -29,7 +31,11 @@ def _with_neighbors(sites: Sites, dense: Floats, m: int) -> Sites:
     samples = Neighbors().sample(dense[rows], m, None, np.random.default_rng(0), 1)
     tuples, weights = LabelSets.from_tuples(sets.labels, samples.rows), sites.weights[sets.owners]
     return Sites(
-        tuples, rows[samples.anchor_rows], weights[samples.anchor_rows], None, rows[samples.rows].ravel()
+        tuples,
+        rows[samples.anchor_rows],
+        weights[samples.anchor_rows],
+        Validation(tuples.n_sets),
+        rows[samples.rows].ravel(),
     )
 
 
@@ -66,12 +72,14 @@ def row_losses(
     The weight is zero where a row has no target of its own. `score` is minus the weighted mean of the first.
     """
     check_is_fitted(model)
-    wanted, owner = as_property(model.property), type(model).__name__
+    wanted, owner = model.property_, type(model).__name__
     values = model.encoder_.align(X, owner, model.n_jobs)
-    if model.encoder_.bags is not None:
-        check_bag_metadata(as_source(X), y, sample_weight, None)
-    rows = read_rows(values, y, sample_weight, None, replicates, owner=owner, seed=0, n_jobs=1)
-    sites = rows.sites(labels_for(wanted, y, len(values)), 0, wanted.n_labels, wanted.on_classes)
+    check_bag_order(X, y=y, sample_weight=sample_weight, replicates=replicates)
+    rows, labels = read_rows(
+        values, y, sample_weight, None, replicates, partial(labels_for, wanted), owner=owner, seed=0, n_jobs=1
+    )
+    design = plan_design(rows, labels, None, 0, classes=wanted.on_classes, warn=False)
+    sites = gather_sites(design, wanted.n_labels, wanted.on_classes)
     sizes = sites.sets.sizes
     if sizes[sizes >= wanted.n_labels].sum() < 0.1 * sizes.sum():
         table = Table(values, model.encoder_.encoder.columns)

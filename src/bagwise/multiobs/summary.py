@@ -8,8 +8,8 @@ from scipy.special import logit
 from bagwise.data.arrays import Floats
 from bagwise.learners.predictors import TreeEnsemble, is_array, require
 from bagwise.multiobs.centers import Centers
+from bagwise.multiobs.features import Features
 from bagwise.multiobs.models import Mixture
-from bagwise.multiobs.sites import Features
 from bagwise.multiobs.trees import WIDE
 
 

@@ -8,7 +8,7 @@ import dataclasses
 import datetime
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,8 @@ class Packer:
             return {"dict": [[self.pack(key, where), self.pack(item, where)] for key, item in value.items()]}
         if isinstance(value, datetime.date):
             return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
+        if isinstance(value, Iterator):
+            return []  # A generator of splits, which the fit used up.
         if isinstance(value, np.random.RandomState | np.random.Generator):
             return None  # It has moved on since the fit, and predictions do not use it.
         return self._pack_object(value, where)
@@ -72,7 +74,10 @@ class Packer:
                 f"{where} holds {what!r}, and a model file holds no code but bagwise's own. "
                 "Use joblib.dump(model, path) for this model, and load that file only where you trust it."
             )
-        fields = {key: getattr(value, key) for key in inspect.signature(type(value)).parameters}
+        # scikit-learn's repeated splitters keep some of their arguments in `cvargs`.
+        kept = getattr(value, "cvargs", {})
+        parameters = inspect.signature(type(value)).parameters
+        fields = {key: kept[key] if key in kept else getattr(value, key) for key in parameters}
         tree = {"type": name, "fields": self._pack_named(fields, where)}
         if hasattr(value, "get_params"):
             # scikit-learn's own settings (metadata requests, output format) are no part of a fit.

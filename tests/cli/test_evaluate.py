@@ -226,6 +226,17 @@ def test_groups_that_share_settings_are_tested_on_new_ones_of_both(loaded, tmp_p
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(320))
 
 
+def test_a_repair_is_reported_once_by_its_line_in_the_file(bagwise_run, tmp_path):
+    x, noise = np.random.default_rng(0).random((2, 60))
+    table = pl.DataFrame({"x": x, "y": pl.Series(x + noise).scatter(2, None).scatter(20, -999)})
+    table.write_csv(data := tmp_path / "t.csv")
+    fit = bagwise_run("fit", data, "--target", "y", "-o", tmp_path / "model")
+    evaluate = bagwise_run("evaluate", data, "--target", "y", "--folds", 2, "--report", tmp_path / "r.html")
+    for text in (fit.err, evaluate.err, (tmp_path / "r.html").read_text("utf-8")):
+        assert text.count("-999") == text.count("line 22 (-999)") == 1
+    assert "One row (line 22) makes 100% of the model's squared error" in evaluate.out
+
+
 @pytest.mark.parametrize("name", ["plots", "runs"])
 def test_evaluate_and_explain_weigh_the_columns_alike(name, request, bagwise_run, tmp_path):
     files = request.getfixturevalue(name)

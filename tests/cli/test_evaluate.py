@@ -234,7 +234,7 @@ def test_a_repair_is_reported_once_by_its_line_in_the_file(bagwise_run, tmp_path
     evaluate = bagwise_run("evaluate", data, "--target", "y", "--folds", 2, "--report", tmp_path / "r.html")
     for text in (fit.err, evaluate.err, (tmp_path / "r.html").read_text("utf-8")):
         assert text.count("-999") == text.count("line 22 (-999)") == 1
-    assert "One row (line 22) makes 100% of the model's squared error" in evaluate.out
+    assert "squared error, 100% is at line 22" in evaluate.out
 
 
 @pytest.mark.parametrize("name", ["plots", "runs"])

@@ -109,10 +109,9 @@ def _on_largest_error(evaluation: Evaluation) -> list[str]:
     if rmse is None or rmse.basis is None or rmse.basis.terms.max() <= rmse.basis.value / 2:
         return []
     item, terms = int(rmse.basis.terms.argmax()), rmse.basis.terms
+    share, place = terms[item] / terms.sum(), evaluation.loaded.name_of(item)
     return [
-        f"One {evaluation.loaded.data.noun} ({evaluation.loaded.name_of(item)}) makes "
-        f"{terms[item] / terms.sum():.0%} of the model's squared error, "
-        "so the RMSE says little about the others."
+        f"Of the model's squared error, {share:.0%} is at {place}, so the RMSE says little about the rest."
     ]
 
 

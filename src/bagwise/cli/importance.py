@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bagwise.cli.reading.per_bag import sorted_rows
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.distribution.encoding import fair_sample, spread_positions
@@ -42,9 +41,8 @@ def _shuffle(n: int) -> Ints:
 
 
 def _row_moves(predict: Callable[[Any], Floats], X: pl.DataFrame) -> dict[str, float]:
-    # Rows are drawn from a sorted table, so that the shares do not depend on the file's order.
-    order = np.random.default_rng(1).permutation(sorted_rows([*X, pl.zeros(X.height, eager=True)]))
-    rows = X[order[: int(np.clip(_CELLS // X.width**2, 100, _ROWS))]]
+    rows = X[spread_positions(X.height, int(np.clip(_CELLS // X.width**2, 100, _ROWS)), 0)]
+    rows = rows[np.random.default_rng(1).permutation(rows.height)]  # Their order must say nothing.
     plain, partner = predict(rows), _shuffle(rows.height)
     moves: dict[str, float] = {}
     step = max(1, _CELLS // (rows.height * rows.width))

@@ -83,7 +83,8 @@ def evaluate(
             except ValueError as error:  # As when one patient has all the bags of a class.
                 note(f"note: no scores on {split.description}: {error}")
         progress("Weighing the columns")
-        shares = column_shares(model, data.X)
+        # In the order in which `explain` reads them, so that both shuffle alike.
+        shares = column_shares(model, data.X if data.has_bags else data.X[np.argsort(data.places)])
         curve = _size_curve(estimator, data, splits[0]) if for_figures else None
     return Evaluation(loaded, model, cautions, task, coverage, validations, shares, curve, find_leak(loaded))
 

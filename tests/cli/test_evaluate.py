@@ -211,7 +211,7 @@ def test_rows_exported_twice_share_a_fold_and_the_error_of_one(loaded, tmp_path,
     found = loaded(tmp_path / "t.csv", target="y")
     split, y = choose_splits(found, None, 0)[0], found.data.y
     assert not any(set(y[train]) & set(y[test]) for train, test in split.rounds[0])
-    assert len(set(split.clusters)) == len(split.set_aside) == 48
+    assert len(set(split.clusters)) == len(split.copies) == 48
 
 
 def test_groups_that_share_settings_are_tested_on_new_ones_of_both(loaded, tmp_path):
@@ -234,7 +234,14 @@ def test_a_repair_is_reported_once_by_its_line_in_the_file(bagwise_run, tmp_path
     evaluate = bagwise_run("evaluate", data, "--target", "y", "--folds", 2, "--report", tmp_path / "r.html")
     for text in (fit.err, evaluate.err, (tmp_path / "r.html").read_text("utf-8")):
         assert text.count("-999") == text.count("line 22 (-999)") == 1
-    assert "squared error, 100% is at line 22" in evaluate.out
+    assert "The model beats a constant" in evaluate.out
+    assert "leave out 1 outlying label, as the fit does: line 22." in evaluate.out
+
+
+def test_an_item_that_makes_most_of_the_error_is_named(evaluated):
+    x, noise = np.random.default_rng(0).random((2, 60))
+    verdict = evaluated({"x": x, "y": x + 0.01 * noise + (np.arange(60) == 7)}, "--target", "y")["verdict"]
+    assert any("is at line 9, so the RMSE" in sentence for sentence in verdict)
 
 
 @pytest.mark.parametrize("name", ["plots", "runs"])

@@ -28,14 +28,15 @@ _FEWEST_SETTINGS = 30
 class Split:
     """One or more rounds of folds. The errors of items in one of the `clusters` depend on each other.
 
-    A fit leaves out the items in `set_aside`, as copies or for their outlying labels, and so must a baseline.
+    A fit leaves out the `copies` and the `outliers`. So must a baseline, and outliers are not scored.
     """
 
     name: str
     description: str
     rounds: list[Folds]
     clusters: Ints | None
-    set_aside: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    copies: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
+    outliers: Ints = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,15 @@ class _Bonds:
     n_items: int
     replicates: Ints | None
     ties: Ints | None
-    set_aside: Ints
+    copies: Ints
+    outliers: Ints
     remark: str
 
     def plan(self, cv: Any, **options: Any) -> Validation:
         return Validation.plan(self.n_items, cv, replicates=self.replicates, ties=self.ties, **options)
 
     def split(self, name: str, text: str, rounds: list[Folds], clusters: Ints | None) -> Split:
-        return Split(name, text + self.remark, rounds, clusters, self.set_aside)
+        return Split(name, text + self.remark, rounds, clusters, self.copies, self.outliers)
 
 
 def choose_splits(loaded: Loaded, n_folds: int | None, seed: int, *, test_all: bool = False) -> list[Split]:
@@ -117,22 +119,24 @@ def _first_folds(split: Split) -> Split:
 def _bonds(data: Dataset, roles: dict[str, list[str]], has_classes: bool) -> _Bonds:
     """What must share a fold, and words that say so."""
     features: Any = equal_bags(data.X) if data.has_bags else as_table(data.X).values
-    replicates, unused = data.replicates, np.zeros(len(data), bool)
+    replicates, everyone = data.replicates, np.arange(len(data))
+    originals, far = everyone, np.zeros(len(data), bool)
     together = [] if replicates is None else [f"the replicates of one {listing(roles['replicate'])}"]
     if replicates is None and isinstance(data.y, np.ndarray):
         labels = np.unique(data.y, return_inverse=True)[1] if has_classes else data.y
         copies = find_copies(features, labels.astype(float))
-        ties, unused = copies.ties, copies.dropped
-        if unused.any():
+        ties, originals = copies.ties, copies.originals
+        if copies.dropped.any():
             replicates, together = copies.originals, ["copies"]
     else:
         ties = features if data.has_bags else equal_rows(features)
+    kept = originals == everyone
     if isinstance(data.y, np.ndarray) and not has_classes:
-        unused[~unused] = find_outliers(data.y[~unused], ties[~unused])
-    set_aside = np.flatnonzero(unused)
+        far[kept] = find_outliers(data.y[kept], ties[kept])
+    set_aside = np.flatnonzero(~kept), np.flatnonzero(far[originals])
     if data.neighborhoods is not None and len(np.unique(data.neighborhoods)) >= _FEWEST_SETTINGS:
         remark = "; neighbours that were sampled together stay together"
-        return _Bonds(len(data), replicates, merge_groups(data.neighborhoods, ties), set_aside, remark)
+        return _Bonds(len(data), replicates, merge_groups(data.neighborhoods, ties), *set_aside, remark)
     n_settings = int(ties.max()) + 1
     adds_ties = n_settings < (len(data) if replicates is None else len(np.unique(replicates)))
     is_design = adds_ties and not data.has_bags and n_settings < _FEWEST_SETTINGS
@@ -140,7 +144,7 @@ def _bonds(data: Dataset, roles: dict[str, list[str]], has_classes: bool) -> _Bo
         together.append(f"{data.noun}s with equal features")
     remark = f"; {' and '.join(together)} stay together" * bool(together)
     remark += f"; the scores hold for the {n_settings} settings that were tried, not for new ones" * is_design
-    return _Bonds(len(data), replicates, None if is_design else ties, set_aside, remark)
+    return _Bonds(len(data), replicates, None if is_design else ties, *set_aside, remark)
 
 
 def _shuffled(loaded: Loaded, bonds: _Bonds, n_folds: int, seed: int) -> Split:
@@ -173,7 +177,7 @@ def _forward(times: Floats, names: list[str], bonds: _Bonds, n_folds: int) -> Sp
     # Errors that are close in time depend on each other, so short periods are the units, if there are enough.
     periods = np.searchsorted(np.sort(times), times) * _N_PERIODS // len(times)
     clusters = periods if len(np.unique(periods)) >= _N_PERIODS // 2 else plan.units
-    return Split("forward", text, [folds], clusters, bonds.set_aside)
+    return Split("forward", text, [folds], clusters, bonds.copies, bonds.outliers)
 
 
 def _regions(places: Floats, in_degrees: bool, seed: int) -> Ints | None:

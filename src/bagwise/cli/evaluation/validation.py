@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -71,7 +71,9 @@ def evaluate(
     estimator: Any, loaded: Loaded, splits: list[Split], coverage: float, for_figures: bool
 ) -> Evaluation:
     data = loaded.data
-    task = make_task(estimator, data, coverage, for_figures)
+    weights = np.ones(len(data)) if data.weights is None else data.weights.copy()
+    weights[splits[0].outliers] = 0
+    task = make_task(estimator, replace(data, weights=weights), coverage, for_figures)
     progress("Fitting on all the data")
     model, cautions = fitted_on_all(estimator, loaded)
     # Folds meet rare categories and extreme values for the first time as a matter of course.
@@ -97,7 +99,7 @@ def _validate(estimator: Any, data: Dataset, split: Split, task: Task) -> CrossV
         progress(f"Fitting {split.name} fold {done + 1} of {len(jobs)}")
         try:
             model = fitted(estimator, data.take(train))
-            results = task.test(model, np.setdiff1d(train, split.set_aside), test)
+            results = task.test(model, np.setdiff1d(train, split.copies), test)
         except ValueError as error:
             sizes = f"{len(train):,} {data.noun}s to fit and {len(test):,} to test"
             raise ValueError(f"{split.name} fold {k + 1}, with {sizes}: {error}") from error

@@ -7,7 +7,7 @@ from bagwise.cli.evaluation.tasks import EVEN_SPREAD
 from bagwise.cli.evaluation.validation import CrossValidated, Evaluation
 from bagwise.data.equality import equal_rows
 from bagwise.data.table import as_table
-from bagwise.io.sheet import listing
+from bagwise.io.sheet import counted, listing
 
 METRIC_NAMES = {
     "rmse": "RMSE",
@@ -83,6 +83,11 @@ def verdict(evaluation: Evaluation) -> list[str]:
     """The first sentence says whether the model beats the baselines."""
     sentences = [_against_baselines(evaluation.main, evaluation.task.metric)]
     sentences += [_on_other_split(evaluation, other) for other in evaluation.validations[1:]]
+    if len(outliers := evaluation.main.split.outliers):
+        places = ", ".join(map(evaluation.loaded.name_of, outliers[:3])) + ", ..." * (len(outliers) > 3)
+        sentences.append(
+            f"The scores leave out {counted(len(outliers), 'outlying label')}, as the fit does: {places}."
+        )
     sentences += [*_on_largest_error(evaluation), *_on_intervals(evaluation)]
     if evaluation.task.metric == "loss" and not _has_replicates(evaluation):
         sentences.append(

@@ -120,7 +120,8 @@ def _bonds(data: Dataset, roles: dict[str, list[str]], has_classes: bool) -> _Bo
     """What must share a fold, and words that say so."""
     features: Any = equal_bags(data.X) if data.has_bags else as_table(data.X).values
     replicates, everyone = data.replicates, np.arange(len(data))
-    originals, far = everyone, np.zeros(len(data), bool)
+    originals: Ints = everyone
+    far = np.zeros(len(data), bool)
     together = [] if replicates is None else [f"the replicates of one {listing(roles['replicate'])}"]
     if replicates is None and isinstance(data.y, np.ndarray):
         labels = np.unique(data.y, return_inverse=True)[1] if has_classes else data.y

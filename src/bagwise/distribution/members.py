@@ -47,7 +47,14 @@ class Member:
         return self.predictor.predict(rows[:, self.columns], n_jobs)
 
 
-Fits = list[CrossFit[Member]]
+@dataclass(frozen=True)
+class MemberFit(CrossFit[Member]):
+    """With the held-out predictions as `Task.recentred` gives them."""
+
+    recentred: Floats
+
+
+Fits = list[MemberFit]
 
 
 @dataclass(frozen=True)
@@ -58,8 +65,8 @@ class _Fitter:
 
     def _named(self, name: str, columns: Ints, fit: CrossFit[Any], by: HoldOut | None = None) -> Fits:
         """`by` says how rows were held out, for a learner that starts from its training rows' mean."""
-        held_out = fit.held_out if by is None else self.task.recentred(fit.held_out, by)
-        return [CrossFit(Member(name, columns, fit.predictor), held_out)]
+        recentred = fit.held_out if by is None else self.task.recentred(fit.held_out, by)
+        return [MemberFit(Member(name, columns, fit.predictor), fit.held_out, recentred)]
 
     def ridge(self, name: str, **shares: float) -> Fits:
         """Each view is scaled so that its total variance is the square of its share."""

@@ -63,7 +63,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class StackFit:
-    """With the training bags' rows, the members' held-out votes, and predictions held out from the blend too.
+    """With the training bags' rows, their recentred votes, and predictions held out from the blend too.
 
     `shares` and `errors` are the weight and the held-out error of every member tried, and of the constant.
     """
@@ -111,7 +111,9 @@ def training_rows(
 def fit_stack(views: Views, rows: Floats, task: Task, only: Collection[str] | None = None) -> StackFit:
     """Fit the members, and weigh them by their held-out predictions."""
     fits = fit_members(views, rows, task, only)
-    votes, bounds = np.stack([fit.held_out for fit in fits], axis=-1), natural_bounds(task.y)
+    recentred, bounds = np.stack([fit.recentred for fit in fits], axis=-1), natural_bounds(task.y)
+    # Recentring moves a prediction by 1/n of its label: nothing to a class, but much to a precise amount.
+    votes = recentred if task.classify else np.stack([fit.held_out for fit in fits], axis=-1)
     # Classes share their weights, so that their shares still sum to one; targets each have their own.
     n_outputs, bounded = task.y.shape[1], votes.clip(*bounds[..., None])
     outputs = [slice(None)] if task.classify else [slice(k, k + 1) for k in range(n_outputs)]
@@ -126,7 +128,7 @@ def fit_stack(views: Views, rows: Floats, task: Task, only: Collection[str] | No
     return StackFit(
         stack,
         rows,
-        votes[..., used],
+        recentred[..., used],
         np.hstack([fit.held_out for fit in fitted]).clip(*bounds),
         dict(zip(names, shares.clip(min=0).tolist(), strict=True)),
         dict(zip(names, _relative_errors(votes, task).tolist(), strict=True)),

@@ -43,12 +43,11 @@ class Task:
         return cls(y, weights, *held_out, data.seed, data.classes is not None, **settings)
 
     def recentred(self, held_out: Floats, hold_out: HoldOut) -> Floats:
-        """Held-out shares of classes, as if the training bags had had the base rates of all bags.
+        """Held-out predictions as if their training bags had had the mean label of all bags.
 
-        A held-out bag's class is rarer among the others, so a member that learns nothing ranks it last.
+        The higher a bag's label, the lower the others' mean. So a member that learns nothing would rank the
+        classes backwards, and give the labels away to whatever reads its predictions.
         """
-        if not self.classify:
-            return held_out
         if hold_out.folds:
             seen = fit_constant(self.y, self.weights, hold_out.folds).held_out
         else:

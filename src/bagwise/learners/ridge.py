@@ -21,6 +21,9 @@ _BLOCK = 4096
 _MAX_SCORED = 20_000
 # Past this typical size, leaving out each group costs more than refitting on ten folds of groups.
 _MAX_GROUP = 100
+# An exact fit must halve the held-out error of this many rows to be chosen. In simulations of 20 to 100 rows,
+# with and without signal, new rows were predicted best from 16 to 32.
+_CAUTION = 24
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,9 @@ class HoldOut:
 
 @dataclass(frozen=True)
 class RidgeFit(CrossFit[Linear]):
-    """`error` is alpha's held-out squared error as a share of each target's variance; `losses` sum to it.
+    """`error` chose alpha: the held-out squared error as a share of each target's variance, times `_caution`.
 
-    That flatters an alpha that was chosen by it. Each row of `held_out` has the other groups' choice.
+    `losses` are the rows' parts of it. Each row of `held_out` has the alpha that the other groups chose.
     """
 
     alpha: float
@@ -162,6 +165,16 @@ def _alpha_grid(spectrum: Floats, rounding: float) -> Floats:
     return np.geomspace(100 * top, max(1e-8 * top, rounding), 31)
 
 
+def _caution(spectrum: Floats, alphas: Floats, n_units: int) -> Floats:
+    """What each alpha's held-out error is multiplied by, as in robust generalised cross-validation.
+
+    The error of a flexible fit is so variable that it is often the least by chance. The factor grows with the
+    fit's variance, tr(H²) / n, and fades as rows are added.
+    """
+    freedom = ((spectrum[:, None] / (spectrum[:, None] + alphas)) ** 2).sum(axis=0)
+    return 1 + _CAUTION * np.minimum(freedom / n_units, 1) / n_units
+
+
 def fit_ridge(
     design: Floats,
     y: Floats,
@@ -206,6 +219,8 @@ def fit_ridge(
     scored, spread = ~np.isnan(held_out[:, 0, 0]), y.std(axis=0)
     squares = ((held_out - y[:, None]) / np.where(spread > 0, spread, 1)) ** 2
     losses = squares.mean(axis=2) * (weights / weights[scored].sum())[:, None]
+    n_units = n if hold_out.groups is None else len(np.unique(hold_out.groups))
+    losses *= _caution(path.spectrum, alphas, n_units)
     best, by_row = (
         int(losses[scored].sum(axis=0).argmin()),
         sum_of_others(losses, hold_out.groups).argmin(1),

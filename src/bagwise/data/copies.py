@@ -11,7 +11,7 @@ from bagwise.data.repairs import some_of, warn_of_repair
 
 # Repeats count as copies where they are this many times as common as chance explains.
 _EXCESS = 5
-_FEWEST_LEVELS, _FEWEST_VARIED = 10, 5
+_FEWEST_LEVELS, _FEWEST_VARIED, _MOST_AGREEING = 10, 5, 100
 
 
 class _Entries:
@@ -27,10 +27,10 @@ class _Entries:
         self.ordinary = self.spread[self.level] <= max(5, 0.02 * len(first))
         self.n_varied = int(np.count_nonzero(np.bincount(self.sites) > 1))
 
-    def whole_copies(self) -> int:
+    def whole_copies(self, classes: bool) -> int:
         """How many times over the whole table is there. Chance does not make every count a multiple."""
         telling = len(self.repeats) >= 20 and (
-            len(self.levels) >= _FEWEST_LEVELS or self.n_varied >= _FEWEST_VARIED
+            classes or len(self.levels) >= _FEWEST_LEVELS or self.n_varied >= _FEWEST_VARIED
         )
         return int(np.gcd.reduce(self.repeats)) if telling else 1
 
@@ -68,11 +68,11 @@ class _Entries:
 def _accidental(labels: Floats, sites: Ints, pairs: Ints, classes: bool) -> Bools:
     """Which labels are copies. `pairs` has a code from 0 that is shared where both site and labels are."""
     entries = _Entries(labels[:, 0], sites, pairs)
-    # Labellers who always agree look just like copies; only those who also differ show a copied table.
-    doubtful = classes and entries.n_varied < _FEWEST_VARIED
-    entries.repeats = (given := entries.repeats) // (1 if doubtful else entries.whole_copies())
+    # Labellers who agree look just like copies, unless hundreds of them never once differ.
+    doubtful = classes and entries.n_varied < _FEWEST_VARIED and (entries.repeats > 1).sum() < _MOST_AGREEING
+    entries.repeats = (given := entries.repeats) // (1 if doubtful else entries.whole_copies(classes))
     allowed = entries.repeats
-    if not classes and entries.only_copies_are_tied():
+    if not doubtful and entries.only_copies_are_tied():
         allowed = np.ones_like(allowed)
     elif not classes and entries.repeat_too_often():
         allowed = np.where(entries.ordinary, 1, np.ceil(allowed / np.median(allowed[entries.ordinary])))

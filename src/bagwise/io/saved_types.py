@@ -35,7 +35,7 @@ _MODULES = {
     "bagwise.multiobs.forecast": "Forecaster",
     "bagwise.multiobs.mean_variance": "MeanVarianceRegressor",
     "bagwise.multiobs.small_bags": "SmallBags",
-    "bagwise.multiobs.revisits": "Revisits Visited",
+    "bagwise.multiobs.visited": "Revisits Visited",
     "bagwise.learners.predictors": "KernelExpansion Linear TreeEnsemble",
     "bagwise.learners.spline_terms": "Spline SplineTerm=Term",
     "bagwise.multiobs.derived": (

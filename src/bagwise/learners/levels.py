@@ -23,11 +23,9 @@ _CLEAR = 1.5
 class LevelFit(CrossFit[Spline]):
     """A row that no fold tests has its fitted effects in `held_out`.
 
-    `unseen` gives the loss that is added at a level which had no training row. `excess` is the posterior
-    variance of each row's held-out effects, as a share of the variance of its noise.
+    `excess` is the posterior variance of each row's held-out effects, as a share of that of its noise.
     """
 
-    unseen: Spline
     excess: Floats
 
 
@@ -56,7 +54,6 @@ class _Effects(NamedTuple):
     of_levels: Floats
     held_out: Floats
     excess: Floats
-    saved: float  # of the loss, a row
 
 
 def _best_effects(category: _Category, y: Floats, folds: FoldList) -> _Effects | None:
@@ -80,7 +77,7 @@ def _best_effects(category: _Category, y: Floats, folds: FoldList) -> _Effects |
     offsets[untested] = effects[category.codes[untested]]
     masses = [seen[0][category.codes[test], None] for seen, (_, test) in zip(totals, folds, strict=True)]
     excess = np.nan_to_num(weights / (pool_held_out(len(y), folds, masses)[:, 0] + prior))
-    return _Effects(effects, offsets, excess, float(saved.sum() / weights[~untested].sum()))
+    return _Effects(effects, offsets, excess)
 
 
 def fit_levels(
@@ -98,14 +95,5 @@ def fit_levels(
     if not found:
         return None
     terms = tuple(Term((column,), (np.arange(-1.0, len(found[column].of_levels) - 1),)) for column in found)
-    effects, offsets, excesses, savings = zip(*found.values(), strict=True)
-    steps = tuple(Term((column,), (np.array([-1.0, 0.0]),)) for column in found)
-    added = tuple(
-        np.array([saved * (X[:, j].min() >= 0), 0]) for j, saved in zip(found, savings, strict=True)
-    )
-    return LevelFit(
-        Spline(terms, effects, 0.0),
-        np.sum(offsets, axis=0)[:, None],
-        Spline(steps, added, 0.0),
-        np.sum(excesses, axis=0),
-    )
+    effects, offsets, excesses = zip(*found.values(), strict=True)
+    return LevelFit(Spline(terms, effects, 0.0), np.sum(offsets, axis=0)[:, None], np.sum(excesses, axis=0))

@@ -332,17 +332,12 @@ def fit_splines(
 def fit_level_effects(
     X: Floats, y: Floats, weights: Floats, folds: FoldList, sources: Ints, link: str = "identity"
 ) -> LevelFit | None:
-    """The part of `fit_splines` that the FACTOR columns give, for any model to start from; None if idle.
-
-    For "identity", its `unseen` is the variance that an unseen level adds.
-    """
+    """The part of `fit_splines` that the FACTOR columns give, for any model to start from; None if idle."""
     weights = unit_weights(weights, len(X))
     targets, constant, _, scale = _normalize(y, weights, link)
     if (fit := _levels(X, _Problem(targets, weights, LINKS[link], None), constant, sources, folds)) is None:
         return None
-    return LevelFit(
-        fit.predictor.scaled(scale, 0), fit.held_out * scale, fit.unseen.scaled(2 * scale**2, 0), fit.excess
-    )
+    return LevelFit(fit.predictor.scaled(scale, 0), fit.held_out * scale, fit.excess)
 
 
 def minimize_over_splines(

@@ -13,7 +13,7 @@ from bagwise.multiobs.lack_of_fit import relative_bias
 from bagwise.multiobs.locality import Locality, patches
 from bagwise.multiobs.neighbors import NeighborTree
 from bagwise.multiobs.sites import MANY_SITES, Training
-from bagwise.multiobs.statistics import POSITIVE, Statistic
+from bagwise.multiobs.statistics import POSITIVE, Statistic, Variance
 from bagwise.multiobs.targets import (
     Targets,
     affordable_neighbors,
@@ -23,7 +23,10 @@ from bagwise.multiobs.targets import (
     own_tuples,
 )
 
-_LARGE_BIAS = 0.3
+# Shares of a variance: a bias that a measurement must be able to show, and one that swamps a shape.
+_LARGE_BIAS, _LARGE_MISMATCH = 0.3, 1.0
+# Means within this share of the noise, and spreads within this share of each other, are alike.
+_JITTER = 0.1
 
 
 class AutomaticTargets:
@@ -32,6 +35,7 @@ class AutomaticTargets:
     def __init__(self, training: Training, centers: Centers, center: bool | None) -> None:
         self.training, self.centers, self._center, self.sites = training, centers, center, training.sites
         self._replicate_share, self._measured_bias, self._n_neighbors, self._centered = 1.0, 0.0, 0, False
+        self._diluted = False
 
     @cached_property
     def locality(self) -> Locality:
@@ -49,6 +53,14 @@ class AutomaticTargets:
             / sets.sizes.sum()
         )
 
+    @cached_property
+    def _mismatch(self) -> float:
+        """By what share a variance from borrowed labels would exceed the replicates'."""
+        own = own_targets(self.sites, Variance())
+        return (
+            relative_bias(own, self._from_noise(Variance()), self._commonest_share) if len(own.sites) else 0.0
+        )
+
     def targets(self, statistic: Statistic) -> Targets:
         own, sizes = own_targets(self.sites, statistic), self.sites.sets.sizes
         second_moment = statistic.of_noise(np.zeros((0, statistic.n_targets))) is not None
@@ -57,6 +69,14 @@ class AutomaticTargets:
             return own
         if second_moment:
             return self._join(own, self._from_noise(statistic), statistic.bounds == POSITIVE, sizes)
+        if not statistic.takes_classes and statistic.n_targets == 1 and self._mismatch > _LARGE_MISMATCH:
+            if len(own.sites):
+                return own
+            raise ValueError(
+                f"This property needs {statistic.n_observations} labels at one x, and no row has so many. "
+                "Other rows cannot lend theirs: the replicates show that their means differ by more than a "
+                "model or neighbours can follow. Collect more replicates, or ask for the std."
+            )
         borrowed = self._from_neighbors(statistic)
         return self._join(own, borrowed, False, np.where(sizes < statistic.n_observations, 1, np.inf))
 
@@ -82,6 +102,8 @@ class AutomaticTargets:
         spare = np.isfinite(exposure[borrowed.sites])
         biases = relative / typical * np.where(spare, exposure[borrowed.sites], 0)
         trust = spare / (1 + biases**2 * spare.sum() / (2 * TYPICAL_PARAMETERS))
+        # A target that is mostly mismatch tells of the mean and not of the noise, however it is rescaled.
+        trust *= (2 * _LARGE_MISMATCH - np.abs(biases)).clip(0, 1)
         values = borrowed.values / (1 + biases.clip(min=0) if rescale else 1)
         sites, weights = (
             np.append(own.sites, borrowed.sites),
@@ -118,8 +140,15 @@ class AutomaticTargets:
         local = locality.local_means()
         spreads = np.column_stack([np.log(locality.pilot_variance(noise)) / 2 for noise in self._noise.T])
         units = np.maximum(5 * local.std(axis=0) * shifts, self._noise.std(axis=0))
-        points = np.hstack([(local - local[0]) / np.where(units > 0, units, 1), spreads])
-        return points, local if shifts else None, False
+        # Among rows that are alike, partners come at random: those next to each other share their contrasts.
+        chance = _JITTER * self.training.rng().random((len(local), 1))
+        points = np.hstack([(local - local[0]) / np.where(units > 0, units, 1), spreads, chance])
+        self._diluted = shifts
+        return (
+            points,
+            self.centers.means - self._noise / np.sqrt(locality.sizes)[:, None] if shifts else None,
+            False,
+        )
 
     def _neighborhoods(
         self, statistic: Statistic, least: int, wanted: int
@@ -153,7 +182,11 @@ class AutomaticTargets:
         values = around_anchors(statistic, labels, anchors, around, sharpen=True)
         counts, blocks = np.bincount(owners, minlength=n), np.empty(n, np.int64)
         blocks[owners[anchors]] = patches(np.arange(len(anchors)))
-        means = np.bincount(owners[anchors], values, n) / counts
+        means: Floats = np.bincount(owners[anchors], values, n) / counts
+        if self._diluted and self.locality.choice.stencil is not None:
+            noise = self._noise[:, 0]
+            variances = self.locality.pilot_variance(noise) * np.mean(noise[self.locality.usable] ** 2)
+            means = statistic.undiluted(means, variances, self.locality.kept_of_cumulant(m))
         targets = Targets(
             np.arange(n), means, 0.7 * counts * self.sites.weights, blocks if around.shape[1] < 8 else None
         )

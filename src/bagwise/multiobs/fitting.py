@@ -20,7 +20,7 @@ from bagwise.multiobs.samplers import as_sampler
 from bagwise.multiobs.sites import Training
 from bagwise.multiobs.statistics import ANY, POSITIVE, Mean, Property, Statistic
 from bagwise.multiobs.summary import Summary, summarize
-from bagwise.multiobs.targets import ReplicateTargets, SamplerTargets, Targets
+from bagwise.multiobs.targets import ReplicateTargets, SamplerTargets, Targets, with_pure_error
 
 Source = AutomaticTargets | ReplicateTargets | SamplerTargets
 _CELLS_PER_BLOCK = 2**21
@@ -173,6 +173,8 @@ class _Fitter:
     ) -> tuple[Mixture, Floats]:
         targets = self.source.targets(statistic)
         self.n_meta_samples = len(targets.sites)
+        if self.estimator is None and not isinstance(self.source, SamplerTargets):
+            targets = with_pure_error(targets, self.training.sites, statistic, self.training.rng())
         if unit is not None:
             targets = replace(targets, values=targets.values / unit[targets.sites])
         model, values = self._regress(

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.data.segments import in_blocks
 from bagwise.learners.conformal import Calibration
 from bagwise.learners.error_scale import ErrorModel
 from bagwise.learners.mean import MeanModel
-from bagwise.learners.predictors import require
+from bagwise.learners.predictors import is_array, require
 from bagwise.learners.spline_terms import Spline
 from bagwise.learners.strata import Stratum
 from bagwise.multiobs.features import Features
 from bagwise.multiobs.inputs import RowEncoder
 from bagwise.multiobs.models import Mixture
 from bagwise.multiobs.noise import predict_noise
-from bagwise.multiobs.revisits import Visited
+from bagwise.multiobs.visited import Visited
 
 # The least scale of an error, in units of the labels' spread.
 RESOLUTION = 1e-9
@@ -64,7 +65,7 @@ class Forecast:
 class Forecaster:
     """Models of (label - `center`) / `unit`. `noise` is None if too little data could tell it apart.
 
-    The `levels` of large categories add to the mean, and one that is `unseen` adds to the variance.
+    The `levels` of large categories add to the mean. `donors` are a few training rows.
     """
 
     center: float
@@ -74,38 +75,52 @@ class Forecaster:
     visited: Visited
     noise: Mixture | None
     levels: Spline | None = None
-    unseen: Spline | None = None
+    donors: Floats | None = None
 
     def __post_init__(self) -> None:
         require(np.isfinite(self.center) and 0 < self.unit < np.inf, self, "center or unit")
         require(isinstance(self.mean, MeanModel) and isinstance(self.errors, ErrorModel), self, "models")
         require(isinstance(self.visited, Visited), self, "visited")
         require(isinstance(self.noise, Mixture | None), self, "noise")
-        require(
-            isinstance(self.levels, Spline | None) and isinstance(self.unseen, Spline | None), self, "levels"
-        )
+        require(isinstance(self.levels, Spline | None), self, "levels")
+        require(self.donors is None or is_array(self.donors, np.floating, None, None), self, "donors")
+
+    def _summary(self, features: Features, n_jobs: int | None, doubts: bool) -> Floats:
+        summary = self.mean.predict(features.plain, features.dense, n_jobs, doubts=doubts)
+        if self.levels is not None:
+            summary[:, :1] += self.levels.predict(features.for_splines[0], n_jobs)
+        return summary
+
+    def _unknown(self, values: Floats, means: Floats, encoder: RowEncoder, n_jobs: int | None) -> Floats:
+        """The variance added by unseen categories, and by values missing where training had all of them.
+
+        No held-out error shows it. It is how far the mean moves as the donors fill those values in.
+        """
+        unknown, variances = np.isnan(values) & ~encoder.encoder.has_gaps, np.zeros(len(values))
+        if self.donors is not None and len(rows := np.flatnonzero(unknown.any(axis=1))):
+            for part in in_blocks(rows, _ROWS_PER_BLOCK // len(self.donors)):
+                filled = np.where(unknown[part, None], self.donors, values[part, None])
+                others = self._summary(encoder.features(np.concatenate(filled)), n_jobs, False)
+                variances[part] = ((others.reshape(len(part), -1) - means[part, None]) ** 2).mean(axis=1)
+        return variances
 
     def _predict_block(
-        self, features: Features, places: Ints, n_jobs: int | None, errors: bool, noise: bool
+        self, values: Floats, encoder: RowEncoder, places: Ints, n_jobs: int | None, errors: bool, noise: bool
     ) -> Floats:
         """For new points, as four rows: the standardised mean, scale and noise variance, and the law."""
-        summary, coded = (
-            self.mean.predict(features.plain, features.dense, n_jobs, doubts=errors),
-            features.for_splines[0],
-        )
-        if self.levels is not None:
-            summary[:, :1] += self.levels.predict(coded, n_jobs)
+        features = encoder.features(values)
+        summary = self._summary(features, n_jobs, errors)
         block = np.full((4, len(summary)), np.inf)
         block[0], block[3] = summary[:, 0], 0
         if errors:
             summary[places >= 0, 1:] = self.visited.doubts[places[places >= 0]]
-            block[1] = self.errors.scale.predict(np.hstack([summary, coded]), n_jobs)
+            block[1] = self.errors.scale.predict(np.hstack([summary, features.for_splines[0]]), n_jobs)
             block[3] = self.errors.law_of(block[1])
             if noise and self.noise is not None:
                 block[2] = predict_noise(self.noise, features, block[0], block[1], n_jobs) + RESOLUTION**2
             # Past the range of the training data the error grows, by the labels' own spread at most.
             drift = self.mean.process.drift(features.dense).clip(max=1) * self.mean.process.coefficients.any()
-            added = drift if self.unseen is None else drift + self.unseen.predict(coded)[:, 0]
+            added = drift + self._unknown(values, block[0], encoder, n_jobs)
             block[1] = np.sqrt(block[1] ** 2 + added / self.errors.calibration.spread**2)
             # Such an error is nothing like those of a stratum, which may be all but exact.
             block[3, added > (block[1] * self.errors.calibration.spread) ** 2 / 2] = len(self.errors.strata)
@@ -118,8 +133,7 @@ class Forecaster:
         places, columns = self.visited.find(values), np.empty((4, len(values)))
         for start in range(0, len(values), _ROWS_PER_BLOCK):
             part = slice(start, start + _ROWS_PER_BLOCK)
-            features = encoder.features(values[part])
-            columns[:, part] = self._predict_block(features, places[part], n_jobs, errors, noise)
+            columns[:, part] = self._predict_block(values[part], encoder, places[part], n_jobs, errors, noise)
         law, laws = (
             columns[3].astype(int),
             (*self.errors.laws[: len(self.errors.strata)], self.errors.calibration),

@@ -8,6 +8,7 @@ import numpy as np
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.equality import first_of
 from bagwise.data.progress import report
+from bagwise.distribution.encoding import spread_positions
 from bagwise.learners.crossfit import CrossFit, alongside
 from bagwise.learners.error_scale import ErrorModel, cross_fit_errors
 from bagwise.learners.levels import LevelFit
@@ -19,10 +20,12 @@ from bagwise.multiobs.features import Features
 from bagwise.multiobs.forecast import RESOLUTION, Forecaster
 from bagwise.multiobs.noise import fit_noise, study_noise
 from bagwise.multiobs.places import Places, gather_places
-from bagwise.multiobs.revisits import Revisits, Visited, fit_revisits
+from bagwise.multiobs.revisits import fit_revisits
+from bagwise.multiobs.visited import Revisits, Visited
 
 # The mean and the two doubts about it come before a row's own columns among the clues to its error.
 _N_SUMMARIES = 3
+_N_DONORS = 32
 
 
 def _standardize(labels: Floats) -> tuple[float, float]:
@@ -127,7 +130,8 @@ def fit_forecaster(design: Design, n_jobs: int | None, verbose: bool) -> CrossFi
     (errors, revisits), first = calibrated, first_of(places.points)
     visited = Visited.record(rows.values[places.rows[first]], summary[first, 1:], revisits)
     noise = None if study is None else fit_noise(study, summary[at, 0], errors.held_out[at, 0], n_jobs)
-    effects = (None, None) if levels is None else (levels.predictor, levels.unseen)
+    donors = rows.values[places.rows[spread_positions(len(places), _N_DONORS, places.validation.seed)]]
+    effects = (None if levels is None else levels.predictor, donors)
     held_out = (
         center + unit * np.append(np.where(known, summary[:, 0], np.nan), np.nan)[at[design.originals], None]
     )

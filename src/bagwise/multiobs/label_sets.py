@@ -9,6 +9,7 @@ from math import perm
 import numpy as np
 
 from bagwise.data.arrays import Array, Bools, Floats, Ints
+from bagwise.data.segments import ranges
 
 # A set with more ordered m-tuples than this is averaged over that many random ones.
 MAX_TUPLES = 720
@@ -81,6 +82,23 @@ class LabelSets:
             1
         )
         return replace(ordered.take(new), counts=np.bincount(np.cumsum(new) - 1, ordered.counts))
+
+    def deal(self, n_parts: Ints, rng: np.random.Generator) -> "LabelSets":
+        """Each set's labels at random in its number of parts, set after set. Counts may leave one empty."""
+        starts = np.cumsum(n_parts) - n_parts
+        if n_parts.max() == 1:
+            return self
+        if self.counts.max() == 1:
+            shuffled = self.take(np.lexsort((rng.permutation(len(self.counts)), self.owners)))
+            return shuffled.regroup(
+                starts[self.owners] + self.ranks.astype(int) % n_parts[self.owners], int(n_parts.sum())
+            )
+        entries = np.repeat(np.arange(len(self.counts)), n_parts[self.owners])
+        pairs = zip(self.counts.astype(np.int64), n_parts[self.owners], strict=True)
+        counts = np.concatenate([rng.multinomial(count, np.full(n, 1 / n)) for count, n in pairs])
+        dealt = replace(self.take(entries), counts=counts.astype(float))
+        dealt = dealt.regroup(ranges(starts[self.owners], n_parts[self.owners]), int(n_parts.sum()))
+        return dealt.take(dealt.counts > 0)
 
     def draw(self, sets: Ints, m: int, rng: np.random.Generator) -> Ints:
         """Entries of m labels drawn without replacement from each of `sets`, shape (len(sets), m)."""

@@ -316,6 +316,12 @@ class Locality:
             ]
         )
 
+    def kept_of_cumulant(self, order: int) -> float:
+        """The share of a label's cumulant that is left in its `noise`, which holds its neighbours' too."""
+        weights = np.concatenate([part.weights for part in self._contrasts])
+        kept = (1 + ((-weights) ** order).sum(axis=1)) / (1 + (weights**2).sum(axis=1)) ** (order / 2)
+        return float(kept[self.choice.layout.tree.positions][self.usable].mean())
+
     @cached_property
     def _contrasts(self) -> list[Contrast]:
         """The chosen stencil around every site, in the tree's order."""

@@ -18,6 +18,8 @@ MAX_JUMP_COLUMNS = 2
 _MEAN_ROOT = 0.8222
 _MISFIT = 1.7
 _TOLERATED_EXCESS = 0.3
+# That of normal noise, with a little room for an error in its scale.
+_USUAL_KURTOSIS = 3.5
 
 
 def misfits(points: Floats, values: Floats, nearest: Ints) -> Floats:
@@ -60,9 +62,11 @@ def misfit_limits(
         if not 0 < (failed := found > limits[probes]).mean() < 0.6:
             return None
     relative = np.minimum(squares / limits[probes], 20)
-    return (
-        limits if clear_excess(relative[failed], 1.3 * relative[~failed].mean(keepdims=True), 2) > 0 else None
-    )
+    usual = relative[~failed].mean(keepdims=True)
+    # Heavy-tailed noise alone makes planes fit badly and raises the contrasts there, so it must gain more.
+    kurtosis = np.mean(relative[~failed] ** 2) / (usual**2 + 1e-300)
+    needed = (1 + _TOLERATED_EXCESS) * np.sqrt(np.maximum(kurtosis / _USUAL_KURTOSIS, 1))
+    return limits if clear_excess(relative[failed], needed * usual, 2) > 0 else None
 
 
 def mismatch_by_reach(

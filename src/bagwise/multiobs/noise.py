@@ -19,7 +19,7 @@ from bagwise.multiobs.features import Features
 from bagwise.multiobs.models import Member, Mixture
 from bagwise.multiobs.sites import Training, gather_sites
 from bagwise.multiobs.statistics import POSITIVE, Variance
-from bagwise.multiobs.targets import Targets
+from bagwise.multiobs.targets import Targets, with_pure_error
 
 # With fewer labels than this, and no replicates, the noise cannot be told from the model's error.
 _FEWEST_LABELS = 40
@@ -59,9 +59,8 @@ def study_noise(
         Center((), column[sites.rows, None], known[sites.rows], excess[sites.rows, None])
         for column in means.T
     )
-    return training, AutomaticTargets(training, _GivenCenters(training, best, smooth), None).targets(
-        Variance()
-    )
+    targets = AutomaticTargets(training, _GivenCenters(training, best, smooth), None).targets(Variance())
+    return training, with_pure_error(targets, sites, Variance(), training.rng())
 
 
 def fit_noise(study: tuple[Training, Targets], means: Floats, scales: Floats, n_jobs: int | None) -> Mixture:

@@ -1,149 +1,93 @@
 """Predictions at design points that the training data visited, whose own labels may say more than any model.
 
-A label's residual is its point's random effect plus noise. If the effect makes up a share ρ of the variance,
-then n runs reveal nρ / (1 + (n - 1)ρ) of it. A run is a label or, with groups, a group's labels at the point.
-Each training label is predicted in this way from the other runs, which calibrates the error of doing so.
+A label's residual is its point's random effect plus noise. If the effect's variance is λ times the noise's,
+then n runs reveal nλ / (1 + nλ) of it. A run is a label or, with groups, a group's labels at the point. The
+noise's variance is a random effect too. Each training label is predicted in this way from the other runs,
+which calibrates the error of doing so.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from bagwise.data.arrays import Floats, Ints
-from bagwise.data.equality import Sketch, first_of, row_hashes, search_tree
+from bagwise.data.equality import first_of
 from bagwise.data.validation import Validation
-from bagwise.learners.conformal import Calibration
 from bagwise.learners.error_scale import cross_fit_errors
-from bagwise.learners.predictors import is_array, require
-from bagwise.learners.strata import Stratum
+from bagwise.learners.splines import fit_splines
 from bagwise.multiobs.label_sets import LabelSets
+from bagwise.multiobs.visited import Revisits
 
-_EFFECT_SHARES = 1 / (1 + np.geomspace(1e4, 1e-8, 49))
+_RATIOS, _PRIOR_FREEDOMS = np.geomspace(1e-4, 1e12, 65), np.geomspace(1e6, 0.01, 25)
 _FEWEST_LABELS = 20
 # With this many labels to a point, few points carry all that is known about the noise.
 _CROWDED = 10
-_LABELS_PER_PART = 6
-# A row is at a point, up to rounding, within this distance in the columns' spreads, and this share of the
-# way to the next point.
-_ROUNDING, _ALONE = 1e-3, 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class Revisits:
-    """For each point, the mean and the scale of its next label; and its `stratum`, if there are `strata`."""
-
-    means: Floats
-    scales: Floats
-    calibration: Calibration
-    stratum: Ints | None = None
-    strata: tuple[Calibration, ...] = ()
-
-    def __post_init__(self) -> None:
-        require(is_array(self.means, np.floating, None), self, "means")
-        require(is_array(self.scales, np.floating, len(self.means)), self, "scales")
-        require(isinstance(self.calibration, Calibration), self, "calibration")
-        if self.stratum is not None:
-            valid = is_array(self.stratum, np.integer, len(self.means))
-            require(valid and np.isin(self.stratum, range(len(self.laws))).all(), self, "stratum")
-
-    @property
-    def laws(self) -> tuple[Calibration | Stratum, ...]:
-        return tuple(Stratum(own, self.calibration) for own in self.strata) or (self.calibration,)
-
-    def take(self, points: Ints) -> "Revisits":
-        stratum = None if self.stratum is None else self.stratum[points]
-        return replace(self, means=self.means[points], scales=self.scales[points], stratum=stratum)
-
-
-@dataclass(frozen=True, eq=False)
-class Visited:
-    """The training points, in the order of the `hashes` of their features, with their `sketches`.
-
-    Trees that have seen a point agree about it however noisy it is, so its `doubts` are the held-out ones.
-    """
-
-    hashes: Ints
-    doubts: Floats
-    revisits: Revisits | None
-    sketch: Sketch | None = None
-    sketches: Floats | None = None
-
-    def __post_init__(self) -> None:
-        require(is_array(self.hashes, np.uint64, None) and len(self.hashes), self, "hashes")
-        require(is_array(self.doubts, np.floating, len(self.hashes), 2), self, "doubts")
-        require(
-            self.sketch is None or is_array(self.sketches, np.floating, len(self.hashes), None),
-            self,
-            "sketches",
-        )
-        if self.revisits is not None:
-            require(len(self.revisits.means) == len(self.hashes), self, "revisits")
-
-    @classmethod
-    def record(cls, values: Floats, doubts: Floats, revisits: Revisits | None) -> "Visited":
-        """From each point's aligned values."""
-        (hashes, order), sketch = np.unique(row_hashes(values), return_index=True), Sketch.fit(values)
-        return cls(hashes, doubts[order], revisits and revisits.take(order), sketch, sketch(values)[order])
-
-    @cached_property
-    def _tree(self) -> KDTree:
-        assert self.sketches is not None
-        return search_tree(self.sketches)
-
-    def find(self, values: Floats) -> Ints:
-        """Each row's point, up to rounding, or -1."""
-        hashes = row_hashes(values)
-        positions = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
-        found = np.where(self.hashes[positions] == hashes, positions, -1)
-        if self.sketch is not None and len(others := np.flatnonzero(found < 0)):
-            sketches = self.sketch(values[others])
-            near = np.isfinite(self._tree.query(sketches, distance_upper_bound=_ROUNDING)[0])
-            distances, nearest = self._tree.query(sketches[near], 2)
-            found[others[near]] = np.where(distances[:, 0] <= _ALONE * distances[:, 1], nearest[:, 0], -1)
-        return found
+# The prior on a point's noise reads this many clues at most.
+_PRIOR_CLUES = 32
 
 
 @dataclass(frozen=True)
 class _Runs:
-    """For each label: its residual, how many other runs its point has, and their total residual.
+    """Sets of runs: their number, their mean, and their sum of squares about it."""
 
-    Both residuals are from the label's own held-out mean. `n_all` is the number of runs at all points.
+    n: Floats
+    mean: Floats
+    squares: Floats
+
+    @classmethod
+    def pooled(cls, values: Floats, masses: Floats, owners: Ints) -> "_Runs":
+        n = np.bincount(owners, masses).astype(float)
+        mean = np.bincount(owners, masses * values) / n
+        return cls(n, mean, np.bincount(owners, masses * (values - mean[owners]) ** 2).astype(float))
+
+    def without(self, values: Floats, owners: Ints) -> "_Runs":
+        """For each of these runs, the others of its set."""
+        n, deviations = self.n[owners] - 1, values - self.mean[owners]
+        squares = (self.squares[owners] - deviations**2 * (n + 1) / n).clip(min=0)
+        return _Runs(n, self.mean[owners] - deviations / n, squares)
+
+    def noise(self, prior: Floats, freedom: float) -> Floats:
+        """Smyth's moderated variance: the `prior` one counts as that many degrees of freedom."""
+        return (freedom * prior + self.squares) / (freedom + self.n - 1)
+
+    def factor(self, ratios: Floats, n_all: float) -> Floats:
+        """The weight of each run, for these values of λ. It is at least that in the mean of all runs."""
+        return np.maximum(ratios / (1 + self.n * ratios), 1 / n_all)
+
+
+def _likeliest(
+    candidates: Floats, errors: Callable[[float], tuple[Floats, Floats]], weights: Floats
+) -> tuple[float, float]:
+    """The best candidate and its gain a label over the first, for Laplace errors of these variances."""
+
+    def loss(candidate: float) -> float:
+        misses, variances = errors(candidate)
+        size = np.average(np.abs(misses) / np.sqrt(variances), weights=weights)
+        return np.log(size + 1e-300) + np.average(np.log(variances), weights=weights) / 2
+
+    losses = np.array([loss(candidate) for candidate in candidates])
+    return float(candidates[losses.argmin()]), float(losses[0] - losses.min())
+
+
+def _noise(
+    runs: _Runs, others: _Runs, at: Ints, values: Floats, clues: Floats, weights: Floats
+) -> tuple[Floats, Floats]:
+    """The variance of each point's runs, and of the `others` beside the runs `values` at the points `at`.
+
+    Both are relative to the pooled variance. A smooth function of the clues is the prior.
     """
-
-    residuals: Floats
-    n_others: Floats
-    others: Floats
-    n_all: float
-
-    def factor(self, share: float, n_runs: Floats) -> Floats:
-        """What to multiply the sum of n residuals by. A run counts at least as it does in the grand mean."""
-        return np.maximum(share / (1 + (n_runs - 1) * share), 1 / self.n_all)
-
-    def left_out(self, share: float) -> Floats:
-        """Each residual less its prediction from the other runs, in units of the noise."""
-        factor = self.factor(share, self.n_others)
-        return (self.residuals - factor * self.others) / np.sqrt(1 + factor)
-
-    def best_share(self, weights: Floats) -> tuple[float, float]:
-        """The likeliest ρ under Laplace errors, and what it gains over 0 in log likelihood a label."""
-
-        def loss(share: float) -> float:
-            inflation = np.average(np.log1p(self.factor(share, self.n_others)) / 2, weights=weights)
-            return np.log(np.average(np.abs(self.left_out(share)), weights=weights) + 1e-300) + inflation
-
-        losses = np.array([loss(share) for share in _EFFECT_SHARES])
-        return float(_EFFECT_SHARES[losses.argmin()]), float(losses[0] - losses.min())
-
-
-def _parts(sets: LabelSets, seed: int) -> Ints:
-    """Each entry's part. Large sets are dealt out, so that each fold has some of them."""
-    n_parts = np.clip(sets.sizes // _LABELS_PER_PART, 1, max(5, 200 // sets.n_sets)).astype(np.int64)
-    n_parts[sets.total(sets.counts > 1) > 0] = 1
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(sets.owners)), sets.owners))
-    return (np.cumsum(n_parts) - n_parts)[sets.owners] + order.argsort() % n_parts[sets.owners]
+    repeated = runs.n > 1.5
+    freedoms, X = runs.n[repeated] - 1, clues[:, :_PRIOR_CLUES]
+    if not (pooled := runs.squares.sum() / freedoms.sum()) > 1e-18:
+        return np.ones(len(runs.n)), np.ones(len(at))
+    variances = runs.squares[repeated] / freedoms + 1e-3 * pooled
+    smooth = fit_splines(X[repeated], variances, freedoms, [], link="log", surfaces=False).predictor
+    prior = np.exp(smooth.predict(X)[:, 0]).clip(variances.min(), variances.max())
+    misses = (values - others.mean) / np.sqrt(1 + 1 / others.n)
+    freedom, gain = _likeliest(_PRIOR_FREEDOMS, lambda k: (misses, others.noise(prior[at], k)), weights)
+    freedom = freedom if gain * len(misses) > 1 else _PRIOR_FREEDOMS[0]
+    return runs.noise(prior, freedom) / pooled, others.noise(prior[at], freedom) / pooled
 
 
 def fit_revisits(
@@ -162,46 +106,60 @@ def fit_revisits(
     With `groups`, a place is one group's run of one of the `points`. See `cross_fit_errors` for `factors`.
     """
     points = np.arange(sets.n_sets) if points is None else points
-    labels, means, of_label = sets.labels[:, 0], clues[sets.owners, 0], points[sets.owners]
-    own_run = labels if groups is None else sets.mean(labels)[sets.owners]
+    values = sets.labels[:, 0] if groups is None else sets.mean(sets.labels[:, 0])[sets.owners]
     masses = sets.counts / (1 if groups is None else sets.sizes[sets.owners])
-    n_runs, totals, centers = (np.bincount(of_label, masses * v).astype(float) for v in (1, labels, means))
-    repeated = n_runs > 1.5
-    at = np.flatnonzero(repeated[of_label])
-    n_labels, n_others = sets.counts[at].sum(), n_runs[of_label[at]] - 1
-    if n_labels < min(_FEWEST_LABELS, sets.sizes.sum() / 2):
+    runs = _Runs.pooled(values, masses, points[sets.owners])
+    used = runs.n[points[sets.owners]] > 1.5
+    places, tested = np.unique(sets.owners[used], return_inverse=True)
+    if len(places) < 2 or (n_labels := sets.counts[used].sum()) < min(_FEWEST_LABELS, sets.sizes.sum() / 2):
         return None
-    others = totals[of_label[at]] - own_run[at] - n_others * means[at]
-    runs, weights = _Runs((labels - means)[at], n_others, others, n_runs.sum()), (weights * sets.counts)[at]
-    share, gain = runs.best_share(weights)
+    at, labels, means, n_all = (
+        points[places][tested],
+        sets.labels[used, 0],
+        clues[places, 0][tested],
+        runs.n.sum(),
+    )
+    others, weights, of_points = (
+        runs.without(values[used], at),
+        (weights * sets.counts)[used],
+        clues[first_of(points)],
+    )
+    noise, noise_of_others = _noise(runs, others, at, values[used], of_points, weights)
+
+    def left_out(ratio: float) -> tuple[Floats, Floats]:
+        factor = others.factor(ratio / noise_of_others, n_all)
+        return labels - means - factor * others.n * (others.mean - means), noise_of_others * (1 + factor)
+
+    ratio, gain = _likeliest(_RATIOS, left_out, weights)
     # The gain must pay for one parameter, and for a mean that was fitted without a fifth of the data.
-    if sets.sizes.sum() < _CROWDED * len(n_runs) and gain < max(0.03, 1 / n_labels):
+    if sets.sizes.sum() < _CROWDED * len(runs.n) and gain < max(0.03, 1 / n_labels):
         return None
-    parts = _parts(sets.select(repeated[points]), seed) if groups is None else sets.owners[at]
-    parts = np.unique(parts, return_inverse=True)[1]
-    if len(places := sets.owners[at][first_of(parts)]) < 2:
-        return None
-    validation = Validation(len(places), seed=seed).joined(None if groups is None else groups[places])
-    options: dict[str, Any] = {
-        "groups": validation.units,
-        "owners": parts,
-        "factors": factors,
-        "resolution": 1e-9,
-    }
-    fit = cross_fit_errors(
+    plan, (misses, variances) = (
+        Validation(len(places), seed=seed).joined(None if groups is None else groups[places]),
+        left_out(ratio),
+    )
+    errors = cross_fit_errors(
         clues[places],
-        runs.left_out(share),
+        misses / np.sqrt(variances),
         weights,
-        validation.folds(),
+        plan.folds(),
+        groups=plan.units,
+        owners=tested,
+        factors=factors,
+        resolution=1e-9,
         random_state=seed,
         n_jobs=n_jobs,
-        **options,
     )
-    scales = np.bincount(points[places], fit.held_out[:, 0], len(n_runs)).astype(float)
-    scales[repeated] /= np.bincount(points[places], minlength=len(n_runs))[repeated]
-    scales[~repeated] = fit.predictor.scale.predict(clues[first_of(points)[~repeated]], n_jobs)
-    factor, errors = runs.factor(share, n_runs), fit.predictor
-    predictions = centers / n_runs + factor * (totals - centers)
+    held_out = np.full(len(points), np.nan)
+    held_out[places] = errors.held_out[:, 0]
+    held_out[np.isnan(held_out)] = errors.predictor.scale.predict(clues[np.isnan(held_out)], n_jobs)
+    centers, scales = (np.bincount(points, each) / np.bincount(points) for each in (clues[:, 0], held_out))
+    factor, model = runs.factor(ratio / noise, n_all), errors.predictor
+    predictions = centers + factor * runs.n * (runs.mean - centers)
     return Revisits(
-        predictions, scales * np.sqrt(1 + factor), errors.calibration, errors.law_of(scales), errors.strata
+        predictions,
+        scales * np.sqrt(noise * (1 + factor)),
+        model.calibration,
+        model.law_of(scales),
+        model.strata,
     )

@@ -90,23 +90,9 @@ def _cut(sets: LabelSets, m: int, rng: np.random.Generator) -> LabelSets:
     n_parts = np.maximum(
         1, sets.sizes // np.clip(sets.sizes.sum() // 100, 3 * m, max(3 * m, _SATURATION))
     ).astype(int)
-    if n_parts.max() == 1:
-        return sets
-    if sets.counts.max() > 1:
-        n_parts = np.minimum(n_parts, _FEW_SITES)
-        entries = np.repeat(np.arange(len(sets.counts)), n_parts[sets.owners])
-        owners = (
-            np.concatenate([np.arange(n) for n in n_parts[sets.owners]])
-            + (np.cumsum(n_parts) - n_parts)[sets.owners[entries]]
-        )
-        pairs = zip(sets.counts.astype(np.int64), n_parts[sets.owners], strict=True)
-        counts = np.concatenate([rng.multinomial(count, np.full(n, 1 / n)) for count, n in pairs])
-        dealt = replace(sets.take(entries), counts=counts.astype(float)).regroup(owners, int(n_parts.sum()))
-        dealt = dealt.take(dealt.counts > 0)
-        return dealt.select(dealt.sizes > 0)
-    shuffled = sets.take(np.lexsort((rng.permutation(len(sets.counts)), sets.owners)))
-    owners = (np.cumsum(n_parts) - n_parts)[sets.owners] + sets.ranks.astype(int) % n_parts[sets.owners]
-    return shuffled.regroup(owners, int(n_parts.sum()))
+    n_parts = np.minimum(n_parts, _FEW_SITES) if sets.counts.max() > 1 else n_parts
+    parts = sets.deal(n_parts, rng)
+    return parts.select(parts.sizes > 0)
 
 
 @dataclass(frozen=True, eq=False)

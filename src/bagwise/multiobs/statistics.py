@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import comb
+from math import comb, prod
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,11 @@ class Statistic(Property):
     def of_noise(self, noise: Floats) -> Floats | None:
         """A target from single labels whose mean is known to be zero, if the statistic is a second moment."""
         return None
+
+    def undiluted(self, values: Floats, variances: Floats, kept: float) -> Floats:
+        """The statistic, from its values for noise of the right `variances` that has `kept` only a share of
+        its cumulant of order `n_observations`."""
+        return values
 
 
 def require_count(value: object, name: str, least: int, most: int = 64) -> None:
@@ -177,6 +182,11 @@ class CentralMoment(Statistic):
         return self.average(
             LabelSets.from_tuples(labels.reshape(-1, 1), np.arange(labels.size).reshape(labels.shape))
         )
+
+    def undiluted(self, values: Floats, variances: Floats, kept: float) -> Floats:
+        normal = 0 if self.order % 2 else prod(range(1, self.order, 2)) * variances ** (self.order / 2)
+        # The difference from a single neighbour keeps no skew at all.
+        return normal + (values - normal) / max(kept, 0.2)
 
     def average(self, sets: LabelSets) -> Floats:
         """A sum of terms E[Y^(k - j)] E[Y]^j, each from j + 1 distinct labels by Newton's identities."""

@@ -17,6 +17,8 @@ from bagwise.multiobs.statistics import Statistic
 
 _SETS_PER_BLOCK = 32_768
 _DRAWS_PER_SITE = 8
+# A regression needs about this many targets to tell their noise from an effect.
+_ENOUGH_TARGETS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,32 @@ def own_targets(sites: Sites, statistic: Statistic) -> Targets:
     full = sizes >= m
     values = statistic.average(sites.sets.select(full)) if full.any() else np.empty(0)
     return Targets(np.flatnonzero(full), values, sites.weights[full] * knowledge(sizes[full] - m + 1))
+
+
+def with_pure_error(
+    targets: Targets, sites: Sites, statistic: Statistic, rng: np.random.Generator
+) -> Targets:
+    """Each of a few sites' targets as several with that mean, which scatter as parts of its labels do.
+
+    Otherwise a regression judges the targets' noise by how the sites differ, and so finds no difference.
+    """
+    wanted = np.zeros(len(sites), bool)
+    wanted[targets.sites] = True
+    sets, m = sites.sets.select(wanted), statistic.n_observations
+    n_parts = np.clip(sets.sizes // m, 1, max(1, _ENOUGH_TARGETS // sets.n_sets)).astype(int)
+    parts, owners = sets.deal(n_parts, rng), np.repeat(np.arange(sets.n_sets), n_parts)
+    full = (parts.sizes >= m) & (n_parts > 1)[owners]
+    if not full.any():
+        return targets
+    values = np.zeros(len(owners))
+    values[full] = statistic.average(parts.select(full))
+    means = (np.bincount(owners, values) / np.bincount(owners, full).clip(min=1))[owners]
+    values[~full], spread = means[~full], targets.take(np.argsort(targets.sites)[owners])
+    if statistic.bounds[0] == 0:
+        scattered = spread.values * np.divide(values, means, out=np.ones(len(means)), where=means > 0)
+    else:
+        scattered = spread.values + values - means
+    return replace(spread, values=scattered, weights=spread.weights / n_parts[owners])
 
 
 def own_tuples(sites: Sites, m: int, rng: np.random.Generator) -> Targets:

@@ -78,6 +78,39 @@ def noise(make, study, X, new_X):
     yield from _noise(study, make("std", cv=study.cv).fit(X, study.train.y, **study.fit).predict(new_X))
 
 
+def gini(make, study, X, new_X):
+    """E|Y₁ - Y₂| is 2 / √π standard deviations of normal noise."""
+    model = make("gini_mean_difference", cv=study.cv).fit(X, study.train.y, **study.fit)
+    yield from _noise(study, model.predict(new_X) * np.sqrt(np.pi) / 2)
+
+
+def skewness(make, study, X, new_X):
+    """With exponential noise in place of the normal. A small sample's skewness falls short of the true 2."""
+    if study.noise_known and not study.heavy_tailed and study.train.std.all() and study.n_units >= 300:
+        train, n = study.train, study.n_units
+        standard = (train.y - train.mean) / train.std
+        y = np.where(
+            np.abs(standard) > 10, train.y, train.mean - train.std * (np.log(ndtr(standard.clip(-9, 9))) + 1)
+        )
+        value = make("skewness", cv=study.cv).fit(X, y, **study.fit).predict(new_X).mean()
+        yield Figure("skewness", value, 1.6, 2.2, 8 / n**0.5)
+
+
+def agreement(make, study, X, new_X):
+    """Of two labels on whether they are in the upper third."""
+    cut = np.quantile(study.train.y, 2 / 3)
+    if study.noise_known and not study.heavy_tailed and study.n_units >= 100:
+        p, model = _below(study, cut + 1e-9), make("agreement", cv=study.cv)
+        predicted = model.fit(X, study.train.y > cut, **study.fit).predict(new_X)
+        yield Figure(
+            "agreement - truth",
+            np.mean(predicted - p**2 - (1 - p) ** 2),
+            -0.05,
+            0.03,
+            0.4 / study.n_units**0.5,
+        )
+
+
 def classification(make, study, X, new_X):
     """Whether the label is in its upper third; where it is mostly zero, whether it is above that."""
     cut = np.quantile(study.train.y, 2 / 3)
@@ -98,6 +131,9 @@ def classification(make, study, X, new_X):
 SUBJECTS = {
     "MeanVarianceRegressor": (as_rows, regression, MeanVarianceRegressor, 10**5),
     "PropertyRegressor": (as_rows, noise, PropertyRegressor, 10**5),
+    "PropertyRegressor, Gini": (as_rows, gini, PropertyRegressor, 10**4),
+    "PropertyRegressor, skewness": (as_rows, skewness, PropertyRegressor, 10**4),
+    "PropertyRegressor, agreement": (as_rows, agreement, PropertyRegressor, 10**4),
     "BagRegressor": (as_bags, regression, BagRegressor, 2400),
     "DistributionRidge": (as_bags, regression, DistributionRidge, 2400),
     "BagClassifier": (as_bags, classification, BagClassifier, 2400),

@@ -89,6 +89,17 @@ def few_settings(rng, n):
     return Study(train, new, n, like_held_out=None, least_gain=0.98)
 
 
+def unequal_settings(rng, n):
+    """As `few_settings`, where two settings are ten times as noisy as the others."""
+    study = few_settings(rng, n)
+    train, new = (
+        replace(made, std=np.where(np.arange(len(made.y)) % 6 < 2, 3, 0.3)).redrawn(rng)
+        for made in (study.train, study.new)
+    )
+    parts = {"quiet": new.std < 1, "noisy": new.std > 1}
+    return replace(study, train=train, new=new, n_units=n // 3, subgroups=parts)
+
+
 def groups(rng, n):
     """Eight items share an effect, and a column that gives their group away."""
 
@@ -251,6 +262,7 @@ SIZES = {
     no_signal: (20, 60, 300, 2001),
     replicates: (60, 95, 105, 155, 600, 3000),
     few_settings: (12, 18, 30, 78, 600),
+    unequal_settings: (60, 240),
     groups: (80, 400, 2400),
     crossed: (100, 400, 2400),
     exported_twice: (15, 25, 150, 1200),

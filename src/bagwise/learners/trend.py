@@ -8,9 +8,9 @@ from bagwise.learners.forest import fit_forest
 
 _N_TREES = 100
 # The gain must be this many standard errors, taken over periods, as errors close in time go together.
-_CLEAR, _N_PERIODS = 2.0, 10
+_CLEAR, _N_PERIODS = 2.5, 10
 # A slighter gain is not worth the risk of a change of regime. A larger one is, however much it varies.
-_LEAST_GAIN, _SURE_GAIN = 0.01, 0.1
+_LEAST_GAIN, _SURE_GAIN = 0.02, 0.1
 
 
 def drifting_columns(X: Floats, folds: FoldList) -> Bools:

@@ -12,6 +12,8 @@ from bagwise.learners.spline_terms import FACTOR, SKIPPED
 from bagwise.learners.trend import drifting_columns, earns_place
 
 _FEW_LEVELS = 12
+# The last of this many periods sets a spread's level for the future.
+_PERIODS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,20 +75,34 @@ class Features:
         dense[:, np.isin(self.origins, columns)], plain[:, list(columns)] = 0, 0
         return replace(self, dense=dense, plain=plain)
 
-    def idle_calendar(
-        self, y: Floats, weights: Floats, folds: FoldList, n_fitted: int = 0
-    ) -> tuple[int, ...]:
-        """The columns of `plain` that drift across forward `folds`, unless they help to predict y there.
+    def for_later_rows(
+        self, y: Floats, weights: Floats, folds: FoldList, *, n_fitted: int = 0, steady: bool = True
+    ) -> tuple["Features", tuple[int, ...]]:
+        """For a model of y under forward `folds`; and the drifting columns of `plain` that were muted in it.
 
-        The last `n_fitted` were fitted to the others. Those that follow the drift stay or go with it.
+        Those stay only if they help on later data. The last `n_fitted` columns were fitted to the others, and
+        stay or go with them if they follow the drift. A model keeps its last level for good, and that of a
+        noisy target is mostly luck: with `steady`, the latest rows count as one moment.
         """
-        calendar = drifting_columns(self.plain, folds) & ~self.categorical
-        if calendar.any() and n_fitted:
-            time = standardize(np.nan_to_num(self.plain[:, calendar.argmax()]), weights)[0]
+        if not (drifting := drifting_columns(self.plain, folds) & ~self.categorical).any():
+            return self, ()
+        time, calendar = (
+            standardize(np.nan_to_num(self.plain[:, drifting.argmax()]), weights)[0],
+            drifting.copy(),
+        )
+        if n_fitted:
             fitted = standardize(self.plain[:, -n_fitted:], weights)[0]
             calendar[-n_fitted:] |= np.abs(np.average(fitted.T * time, axis=1, weights=weights)) > 0.5
-        if not calendar.any() or earns_place(
-            self.plain[:, ~calendar], self.plain[:, calendar], y, weights, folds
-        ):
-            return ()
-        return tuple(np.flatnonzero(calendar).tolist())
+        if not earns_place(self.plain[:, ~calendar], self.plain[:, calendar], y, weights, folds):
+            idle = tuple(np.flatnonzero(calendar).tolist())
+            return self.muted(idle), idle
+        if not steady:
+            return self, ()
+        train, test = folds[-1]
+        latest = np.argsort(time * np.sign(time[test].mean() - time[train].mean()))[
+            -1 - len(time) // _PERIODS :
+        ]
+        dense, plain = self.dense.copy(), self.plain.copy()
+        for values, columns in ((dense, drifting[self.origins]), (plain, drifting)):
+            values[np.ix_(latest, columns)] = values[latest[0], columns]
+        return replace(self, dense=dense, plain=plain), ()

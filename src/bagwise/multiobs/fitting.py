@@ -129,14 +129,15 @@ class _Fitter:
         if not len(targets.sites):
             raise ValueError("There are no meta-samples. Add rows.")
         values, features = np.full(len(self.training.sites), np.nan), self.raw or features
-        seen = features.take(targets.sites)
-        idle = self.training.idle_calendar(seen, targets.sites, targets.values, targets.weights)
+        seen, idle = self.training.for_later_rows(
+            features.take(targets.sites), targets.sites, targets.values, targets.weights
+        )
         if self.estimator is None:
             summary = None if seen.plain.shape[1] - 1 in idle else self.summary
-            fit = fit_component(self.training, seen.muted(idle), targets, bounds, summary)
+            fit = fit_component(self.training, seen, targets, bounds, summary)
             model, values[targets.sites] = fit.predictor, fit.held_out[:, 0]
         else:
-            model = _fit_estimator(self.estimator, seen.muted(idle), targets, bounds)
+            model = _fit_estimator(self.estimator, seen, targets, bounds)
         model = replace(model, muted=idle)
         if again and len(missing := np.flatnonzero(np.isnan(values))):
             values[missing] = model.predict(features.take(missing), self.training.n_jobs)[:, 0]
@@ -147,10 +148,11 @@ class _Fitter:
         targets = Targets(np.arange(len(means)), means, self.training.sites.masses)
         if self.estimator is None:
             training, centers = self.training, self.centers
-            if training.sites.validation.forward and (
-                idle := features.idle_calendar(means, targets.weights, training.site_folds)
-            ):
-                centers = Centers(replace(training, features=features.muted(idle)), False)
+            if training.sites.validation.forward:
+                seen, idle = features.for_later_rows(
+                    means, targets.weights, training.site_folds, steady=False
+                )
+                centers = Centers(replace(training, features=seen), False) if idle else centers
             model, values = centers.full().models[0], centers.full().values[:, 0]
         else:
             model, values = self._regress(features, targets, ANY, True)

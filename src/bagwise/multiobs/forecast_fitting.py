@@ -36,10 +36,11 @@ def _standardize(labels: Floats) -> tuple[float, float]:
     return center, reach * float(np.std((labels - center) / reach))
 
 
-def _without_idle_calendar(features: Features, y: Floats, places: Places) -> Features:
+def _for_later_rows(features: Features, y: Floats, places: Places, steady: bool) -> Features:
+    """The mean's and the scale's learners ignore a constant column, so one need not be muted again later."""
     if not places.validation.forward:
         return features
-    return features.muted(features.idle_calendar(y, places.masses, places.folds))
+    return features.for_later_rows(y, places.masses, places.folds, steady=steady)[0]
 
 
 def _fit_mean(places: Places, features: Features, n_jobs: int | None) -> tuple[MeanFit, LevelFit | None]:
@@ -49,7 +50,7 @@ def _fit_mean(places: Places, features: Features, n_jobs: int | None) -> tuple[M
     within = (
         sets.counts @ (sets.labels[:, 0] - means[sets.owners]) ** 2 / max(1, sets.sizes.sum() - len(places))
     )
-    features = _without_idle_calendar(features, means, places)
+    features = _for_later_rows(features, means, places, steady=False)
     coded, sources = features.for_splines
     levels = fit_level_effects(coded, means, places.masses, places.folds, sources) if np.ptp(means) else None
     offsets = np.zeros(len(means)) if levels is None else levels.held_out[:, 0]
@@ -94,7 +95,7 @@ def _fit_errors_and_revisits(
     design: Design, places: Places, features: Features, summary: Floats, n_jobs: int
 ) -> tuple[CrossFit[ErrorModel], Revisits | None]:
     sizes = places.mean(np.abs(places.sets.labels[:, 0] - summary[places.sets.owners, 0]))
-    coded, sources = _without_idle_calendar(features, sizes, places).for_splines
+    coded, sources = _for_later_rows(features, sizes, places, steady=True).for_splines
     clues, factors = np.hstack([summary, coded]), _N_SUMMARIES + np.flatnonzero(sources == FACTOR)
     revisits, groups = None, None if design.rows.groups is None else design.rows.groups[places.rows]
     if places.recurring and places.tested.all():

@@ -68,8 +68,7 @@ def fit_noise(study: tuple[Training, Targets], means: Floats, scales: Floats, n_
     training, targets = replace(study[0], n_jobs=n_jobs), study[1]
     rows = training.sites.rows[targets.sites]
     features = _extended(training.features.take(targets.sites), means[rows], scales[rows])
-    idle = training.idle_calendar(features, targets.sites, targets.values, targets.weights)
-    features = features.muted(idle)
+    features, idle = training.for_later_rows(features, targets.sites, targets.values, targets.weights)
     if len(rows) < _MANY_TARGETS or not targets.values.any():
         return replace(fit_component(training, features, targets, POSITIVE, None).predictor, muted=idle)
     X, sources = features.for_splines

@@ -112,13 +112,17 @@ class Training:
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
 
-    def idle_calendar(self, features: Features, sites: Ints, y: Floats, weights: Floats) -> tuple[int, ...]:
-        """Under forward validation, the drifting columns that do not help to predict y at these sites."""
+    def for_later_rows(
+        self, features: Features, sites: Ints, y: Floats, weights: Floats
+    ) -> tuple[Features, tuple[int, ...]]:
+        """Under forward validation, `Features.for_later_rows` for the targets y at these sites."""
         if not self.sites.validation.forward:
-            return ()
+            return features, ()
         n_fitted = max(0, features.plain.shape[1] - self.features.plain.shape[1])
         # Roots keep a few large targets from deciding.
-        return features.idle_calendar(np.sign(y) * np.abs(y) ** 0.5, weights, self.folds(sites), n_fitted)
+        return features.for_later_rows(
+            np.sign(y) * np.abs(y) ** 0.5, weights, self.folds(sites), n_fitted=n_fitted
+        )
 
     def folds(self, sites: Ints, blocks: Ints | None = None) -> Folds:
         """Folds of items that lie at these sites, which keep groups together, or else `blocks`."""

@@ -11,7 +11,7 @@ from bagwise.data.repairs import some_of, warn_of_repair
 
 # Repeats count as copies where they are this many times as common as chance explains.
 _EXCESS = 5
-_FEWEST_LEVELS, _FEWEST_VARIED, _MOST_AGREEING = 10, 5, 100
+_FEWEST_LEVELS, _FEWEST_VARIED, _MANY_TWINS = 10, 5, 50
 
 
 class _Entries:
@@ -29,16 +29,19 @@ class _Entries:
 
     def whole_copies(self, classes: bool) -> int:
         """How many times over the whole table is there. Chance does not make every count a multiple."""
-        telling = len(self.repeats) >= 20 and (
-            classes or len(self.levels) >= _FEWEST_LEVELS or self.n_varied >= _FEWEST_VARIED
-        )
-        return int(np.gcd.reduce(self.repeats)) if telling else 1
+        can_differ = self.n_varied >= _FEWEST_VARIED or (not classes and len(self.levels) >= _FEWEST_LEVELS)
+        return int(np.gcd.reduce(self.repeats)) if len(self.repeats) >= 20 and can_differ else 1
 
-    def only_copies_are_tied(self) -> bool:
-        """Whether a minority of rows have twins, which never differ in label, though labels vary."""
+    def only_copies_are_tied(self, classes: bool) -> bool:
+        """Whether twins never differ in label, though labels vary.
+
+        Labellers may agree, and a design may be free of noise. So it takes many twins or, of numbers, that
+        most rows have none.
+        """
         tied = self.repeats > 1
-        commonest = self.spread.max() / len(tied)
-        return not self.n_varied and tied.mean() < 0.5 and commonest ** tied.sum() < 1e-3
+        commonest, suspect = self.spread.max() / len(tied), tied.sum() >= _MANY_TWINS
+        suspect |= not classes and tied.mean() < 0.5
+        return bool(suspect and not self.n_varied and commonest ** tied.sum() < 1e-3)
 
     def _by_chance(self) -> float:
         """The equal pairs within sites to expect, from how often neighbouring values meet in a site."""
@@ -68,11 +71,9 @@ class _Entries:
 def _accidental(labels: Floats, sites: Ints, pairs: Ints, classes: bool) -> Bools:
     """Which labels are copies. `pairs` has a code from 0 that is shared where both site and labels are."""
     entries = _Entries(labels[:, 0], sites, pairs)
-    # Labellers who agree look just like copies, unless hundreds of them never once differ.
-    doubtful = classes and entries.n_varied < _FEWEST_VARIED and (entries.repeats > 1).sum() < _MOST_AGREEING
-    entries.repeats = (given := entries.repeats) // (1 if doubtful else entries.whole_copies(classes))
+    entries.repeats = (given := entries.repeats) // entries.whole_copies(classes)
     allowed = entries.repeats
-    if not doubtful and entries.only_copies_are_tied():
+    if entries.only_copies_are_tied(classes):
         allowed = np.ones_like(allowed)
     elif not classes and entries.repeat_too_often():
         allowed = np.where(entries.ordinary, 1, np.ceil(allowed / np.median(allowed[entries.ordinary])))

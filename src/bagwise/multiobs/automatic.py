@@ -183,13 +183,13 @@ class AutomaticTargets:
         counts, blocks = np.bincount(owners, minlength=n), np.empty(n, np.int64)
         blocks[owners[anchors]] = patches(np.arange(len(anchors)))
         means: Floats = np.bincount(owners[anchors], values, n) / counts
-        if self._diluted and self.locality.choice.stencil is not None:
-            noise = self._noise[:, 0]
+        weights = 0.7 * counts * self.sites.weights
+        if self._diluted:
+            noise, kept = self._noise[:, 0], self.locality.kept_of_cumulant(m)
             variances = self.locality.pilot_variance(noise) * np.mean(noise[self.locality.usable] ** 2)
-            means = statistic.undiluted(means, variances, self.locality.kept_of_cumulant(m))
-        targets = Targets(
-            np.arange(n), means, 0.7 * counts * self.sites.weights, blocks if around.shape[1] < 8 else None
-        )
+            means, precisions = statistic.undiluted(means, variances, kept)
+            weights = weights * precisions
+        targets = Targets(np.arange(n), means, weights, blocks if around.shape[1] < 8 else None)
         return targets.take(np.flatnonzero(self.locality.usable))
 
     def tuples(self, statistic: Statistic) -> Targets:

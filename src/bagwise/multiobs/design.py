@@ -45,10 +45,12 @@ def _signatures(labels: LabelSets) -> Floats:
     return np.column_stack([means, labels.mean(np.abs(labels.deviations())), labels.sizes])
 
 
-def _points(values: Floats, active: Ints, ties: Ints) -> Ints:
-    """The active rows' ties, in an order that does not depend on the rows' own; -1 for the others."""
-    points = np.full(len(values), -1)
-    points[active] = row_hashes(values[active[first_of(ties)]]).argsort(kind="stable").argsort()[ties]
+def _points(rows: Rows, active: Ints, ties: Ints) -> Ints:
+    """The active rows' ties, and -1 for the others. Those of a table do not depend on its order."""
+    points = np.full(len(rows.values), -1)
+    if rows.source is None:
+        ties = row_hashes(rows.values[active[first_of(ties)]]).argsort(kind="stable").argsort()[ties]
+    points[active] = ties
     return points
 
 
@@ -77,7 +79,7 @@ def plan_design(
         active if len(active) < n else slice(None)
     ]
     found = find_copies(X, _signatures(labels.select(labels.sizes > 0)), classes=classes)
-    points, originals = _points(rows.values, active, found.ties), np.arange(n)
+    points, originals = _points(rows, active, found.ties), np.arange(n)
     originals[active] = active[found.originals]
     strata = labels.mean(labels.labels[:, 0])
     declared, twins = rows.replicates is not None or labels.sizes.max() > 1, None

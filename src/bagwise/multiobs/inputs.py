@@ -137,7 +137,11 @@ def read_rows(
         bags, statistics = fit_bag_features(
             source, y=means, weights=weights, seed=seed, n_jobs=n_jobs, owner=owner
         )
-        table, weighted = _bag_table(bags, statistics), not np.allclose(source.effective_sizes, source.sizes)
+        # Rounded, so that a tree cannot split on the order in which a bag's points were added up.
+        table, weighted = (
+            _bag_table(bags, statistics.round(9)),
+            not np.allclose(source.effective_sizes, source.sizes),
+        )
     else:
         table = as_table(X)
         # The encoder has the better message for a table without rows.

@@ -316,11 +316,17 @@ class Locality:
             ]
         )
 
-    def kept_of_cumulant(self, order: int) -> float:
-        """The share of a label's cumulant that is left in its `noise`, which holds its neighbours' too."""
-        weights = np.concatenate([part.weights for part in self._contrasts])
-        kept = (1 + ((-weights) ** order).sum(axis=1)) / (1 + (weights**2).sum(axis=1)) ** (order / 2)
-        return float(kept[self.choice.layout.tree.positions][self.usable].mean())
+    def kept_of_cumulant(self, order: int) -> Floats:
+        """The share of a label's cumulant that is left in each site's `noise`, which holds others too."""
+        if self.choice.stencil is None:  # The effect of a level is about the mean of 1 / excess labels.
+            squares = self.excess[:, 0] * np.ones(len(self.sizes))
+            powers = (-1) ** order * squares.clip(max=1) ** (order - 1)
+        else:
+            weights = np.concatenate([part.weights for part in self._contrasts])[
+                self.choice.layout.tree.positions
+            ]
+            squares, powers = (weights**2).sum(axis=1), ((-weights) ** order).sum(axis=1)
+        return (1 + powers) / (1 + squares) ** (order / 2)
 
     @cached_property
     def _contrasts(self) -> list[Contrast]:

@@ -80,10 +80,10 @@ class Statistic(Property):
         """A target from single labels whose mean is known to be zero, if the statistic is a second moment."""
         return None
 
-    def undiluted(self, values: Floats, variances: Floats, kept: float) -> Floats:
+    def undiluted(self, values: Floats, variances: Floats, kept: Floats) -> tuple[Floats, Floats]:
         """The statistic, from its values for noise of the right `variances` that has `kept` only a share of
-        its cumulant of order `n_observations`."""
-        return values
+        its cumulant of order `n_observations`; and how much each then weighs."""
+        return values, np.ones(len(values))
 
 
 def require_count(value: object, name: str, least: int, most: int = 64) -> None:
@@ -183,10 +183,10 @@ class CentralMoment(Statistic):
             LabelSets.from_tuples(labels.reshape(-1, 1), np.arange(labels.size).reshape(labels.shape))
         )
 
-    def undiluted(self, values: Floats, variances: Floats, kept: float) -> Floats:
+    def undiluted(self, values: Floats, variances: Floats, kept: Floats) -> tuple[Floats, Floats]:
         normal = 0 if self.order % 2 else prod(range(1, self.order, 2)) * variances ** (self.order / 2)
         # The difference from a single neighbour keeps no skew at all.
-        return normal + (values - normal) / max(kept, 0.2)
+        return normal + (values - normal) / kept.clip(min=0.2), kept.clip(min=0.02) ** 2
 
     def average(self, sets: LabelSets) -> Floats:
         """A sum of terms E[Y^(k - j)] E[Y]^j, each from j + 1 distinct labels by Newton's identities."""

@@ -97,9 +97,9 @@ def skewness(make, study, X, new_X):
 
 
 def agreement(make, study, X, new_X):
-    """Of two labels on whether they are in the upper third."""
+    """Of two labels on whether they are in the upper third. A class or two cannot show a level's chances."""
     cut = np.quantile(study.train.y, 2 / 3)
-    if study.noise_known and not study.heavy_tailed and study.n_units >= 100:
+    if study.noise_known and not study.heavy_tailed and study.n_units >= 100 and not study.sparse:
         p, model = _below(study, cut + 1e-9), make("agreement", cv=study.cv)
         predicted = model.fit(X, study.train.y > cut, **study.fit).predict(new_X)
         yield Figure(

@@ -46,6 +46,7 @@ class Study:
     least_gain: float = 0.6
     noise_known: bool = True
     heavy_tailed: bool = False
+    sparse: bool = False
     rounded: np.ndarray | None = None
     bag_sizes: tuple = ((20,), (20,))
     survey_weights: bool = False
@@ -163,7 +164,7 @@ def sparse_category(rng, n):
         made = items(rng, n, effect=effects[level])
         return replace(made, X=made.X.assign(shop=[f"s{k}" for k in level]))
 
-    return Study(with_levels(n), with_levels(N_NEW), n // 3)
+    return Study(with_levels(n), with_levels(N_NEW), n // 3, sparse=True)
 
 
 def _dated(made, first_day, n_days):

@@ -84,6 +84,11 @@ class BagFeatures:
         chosen = (self._layout[k] for k in self.kept)
         return [kind if j < 0 else f"{kind} of {self.encoder.names[j]}" for kind, j in chosen]
 
+    @property
+    def sources(self) -> list[int]:
+        """The input column behind each statistic; -1 for none."""
+        return [self._layout[k][1] for k in self.kept]
+
     def of_kind(self, *kinds: str) -> Ints:
         """The positions of these kinds of statistic in a row."""
         return np.flatnonzero([self._layout[k][0] in kinds for k in self.kept])

@@ -5,8 +5,9 @@ import numpy as np
 from bagwise.data.arrays import Bools, Floats
 from bagwise.learners.crossfit import FoldList, as_columns, standardize
 from bagwise.learners.forest import fit_forest
+from bagwise.learners.splines import fit_splines
 
-_N_TREES = 100
+_N_TREES, _LEAVES, _N_CURVES = 100, 40, 16
 # The gain must be this many standard errors, taken over periods, as errors close in time go together.
 _CLEAR, _N_PERIODS = 2.5, 10
 # A slighter gain is not worth the risk of a change of regime. A larger one is, however much it varies.
@@ -22,11 +23,21 @@ def drifting_columns(X: Floats, folds: FoldList) -> Bools:
     return sides.max(axis=0) > len(folds) / 2
 
 
+def _residuals(X: Floats, y: Floats, weights: Floats) -> Floats:
+    """From curves in the likeliest columns. What a forest leaves of a strong effect would hide a trend."""
+    if not X.shape[1] or not y.any():
+        return y
+    X = standardize(np.nan_to_num(X), weights)[0]
+    likeliest = np.argsort(-np.abs((weights * y) @ X))[:_N_CURVES]
+    return y - fit_splines(X[:, likeliest], y, weights, [], surfaces=False).held_out[:, 0]
+
+
 def earns_place(X: Floats, calendar: Floats, y: Floats, weights: Floats, folds: FoldList) -> bool:
     """Whether a forest predicts the forward `folds` clearly better with the `calendar` columns beside X."""
     if not folds:
         return False
-    y, leaf = standardize(as_columns(y), weights)[0], max(2, round(len(y) ** 0.5 / 4))
+    y, leaf = standardize(as_columns(y), weights)[0], max(2, len(y) // _LEAVES)
+    y = np.column_stack([_residuals(X, column, weights) for column in y.T])
 
     def losses(columns: Floats) -> Floats:
         fit = fit_forest(columns, y, weights, folds, n_trees=_N_TREES, max_features=1, min_leaf=leaf)

@@ -236,7 +236,8 @@ class AutomaticTargets:
             seen, least_seen = self.locality.remaining_bias()
             found = replace(found, bias=max(self._measured_bias, (1 - share) * seen))
             # Finding nothing is no measurement where even a large bias would have gone unseen.
-            if not found.bias and (least_seen > _LARGE_BIAS or found.well_matched < 0.1):
+            blind = least_seen > max(seen, _LARGE_BIAS) or (not seen and found.well_matched < 0.1)
+            if blind and not self._measured_bias:
                 found = replace(found, bias=np.nan)
         used = np.argsort(layout.scales)[np.count_nonzero(layout.scales == 0) :]
         return found, {int(self.locality.sources[j]): float(layout.scales[j]) for j in used}

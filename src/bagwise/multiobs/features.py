@@ -11,7 +11,7 @@ from bagwise.learners.crossfit import FoldList, standardize
 from bagwise.learners.spline_terms import FACTOR, SKIPPED
 from bagwise.learners.trend import drifting_columns, earns_place
 
-_FEW_LEVELS = 12
+FEW_LEVELS = 12
 # The last of this many periods sets a spread's level for the future.
 _PERIODS = 4
 
@@ -47,9 +47,7 @@ class Features:
     def for_splines(self) -> tuple[Floats, Ints]:
         """The dense columns and their sources, then the categories' codes, which replace many indicators."""
         categories = np.flatnonzero(self.categorical)
-        many = categories[
-            np.bincount(self.sources, minlength=len(self.categorical))[categories] > _FEW_LEVELS
-        ]
+        many = categories[np.bincount(self.sources, minlength=len(self.categorical))[categories] > FEW_LEVELS]
         if not len(many):
             return self.dense, self.sources
         sources = np.append(

@@ -1,6 +1,5 @@
 """The X of a model of rows, be it a table or bags, as the matrices that learners take."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,37 +11,29 @@ from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.encoder import Encoder, fit_encoder
 from bagwise.data.labels import check_groups, check_weights
 from bagwise.data.source import BagSource, as_source, check_bag_metadata, check_bag_order, is_bags
-from bagwise.data.table import Column, Table, as_table
+from bagwise.data.table import Table, as_table
 from bagwise.distribution.features import BagFeatures, fit_bag_features
 from bagwise.learners.predictors import require
+from bagwise.multiobs.bag_rows import bag_table, with_whole_categories
 from bagwise.multiobs.features import Features
 from bagwise.multiobs.label_sets import LabelSets
 
 _TYPICAL_LOG_ODDS = 3.0
 
 
-def _bag_table(bags: BagFeatures, rows: Floats) -> Table:
-    """A category, a date or a gap gives several statistics of one name, so repeats are numbered."""
-    seen: Counter[str] = Counter()
-    names = []
-    for name in bags.names:
-        seen[name] += 1
-        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
-    return Table(rows, tuple(map(Column, names)), named=False)
-
-
 @dataclass(frozen=True, eq=False)
 class RowEncoder:
     """Turns X into aligned values, of which `encoder.plain` and `encoder.dense` make features.
 
-    If the model was fitted on `bags`, each bag first becomes a row of statistics. Smooth models see the
-    columns in `shares` as log odds.
+    If the model was fitted on `bags`, each bag first becomes a row of statistics, followed by its level
+    in the point columns `whole`. Smooth models see the columns in `shares` as log odds.
     """
 
     encoder: Encoder
     bags: BagFeatures | None = None
     shares: tuple[int, ...] = ()
     weighted: bool = False
+    whole: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         require(set(self.shares) <= set(range(len(self.encoder.columns))), self, "shares")
@@ -54,7 +45,9 @@ class RowEncoder:
 
     def align(self, X: Any, owner: str, n_jobs: int | None = None) -> Floats:
         if self.bags is not None:
-            rows = self.bags.transform(as_source(X), owner, n_jobs)
+            rows = self.bags.transform(source := as_source(X), owner, n_jobs)
+            if self.whole:
+                rows = self.encoder.align(bag_table(self.bags, rows, self.whole, source, owner), warn=False)
             return np.asarray(rows, np.float64)
         if is_bags(X):
             raise ValueError(f"{owner} was fitted on rows, and X holds bags. Pass a table, or refit on bags.")
@@ -127,7 +120,7 @@ def read_rows(
     n_jobs: int | None,
 ) -> tuple[Rows, LabelSets]:
     """Check and encode what `fit` was given. `read_labels` takes y, the number of rows, and any bags' ids."""
-    source, bags, ids, weighted = None, None, None, False
+    source, bags, ids, weighted, whole = None, None, None, False, tuple[int, ...]()
     if is_bags(X):
         source = as_source(X)
         (weights, codes), ids = check_bag_metadata(source, y, sample_weight, groups), source.ids
@@ -137,11 +130,10 @@ def read_rows(
         bags, statistics = fit_bag_features(
             source, y=means, weights=weights, seed=seed, n_jobs=n_jobs, owner=owner
         )
+        bags, statistics, whole = with_whole_categories(bags, statistics, source, owner)
         # Rounded, so that a tree cannot split on the order in which a bag's points were added up.
-        table, weighted = (
-            _bag_table(bags, statistics.round(9)),
-            not np.allclose(source.effective_sizes, source.sizes),
-        )
+        table = bag_table(bags, statistics.round(9), whole, source, owner)
+        weighted = not np.allclose(source.effective_sizes, source.sizes)
     else:
         table = as_table(X)
         # The encoder has the better message for a table without rows.
@@ -150,5 +142,7 @@ def read_rows(
     encoder = fit_encoder(table, weights=None if sample_weight is None else weights)
     values = np.asarray(encoder.align(table, warn=False), np.float64)
     ties = check_groups(replicates, len(table), ids, what="replicates")
-    rows = Rows(RowEncoder(encoder, bags, weighted=weighted), table, values, weights, codes, ties, source)
+    rows = Rows(
+        RowEncoder(encoder, bags, weighted=weighted, whole=whole), table, values, weights, codes, ties, source
+    )
     return rows, read_labels(y, len(table), None) if source is None else labels

@@ -1,0 +1,36 @@
+"""A seeded slice of the benchmark with known truth: every trait, and every estimator on several."""
+
+from collections import defaultdict
+
+import pytest
+
+from benchmarks.truth.invariance import ESTIMATORS, changes
+from benchmarks.truth.run import cells, fails, measure
+
+_SIZE, _SUBJECTS_PER_TRAIT = 200, 3
+
+
+def some_cells():
+    """For each trait, the subjects take turns, at the size nearest to a small one."""
+    sizes = defaultdict(lambda: defaultdict(list))
+    for subject, trait, n in cells():
+        sizes[trait][subject].append(n)
+    for turn, (trait, by_subject) in enumerate(sizes.items()):
+        subjects = [subject for subject in by_subject if not subject.endswith(("skewness", "agreement"))]
+        for k in range(_SUBJECTS_PER_TRAIT):
+            subject = subjects[(turn * _SUBJECTS_PER_TRAIT + k) % len(subjects)]
+            n = min(by_subject[subject], key=lambda n: abs(n - _SIZE))
+            if "Property" not in subject or trait.__name__ not in ("groups", "heavy_tail"):
+                yield pytest.param(subject, trait, n, id=f"{subject}-{trait.__name__}-{n}")
+
+
+@pytest.mark.parametrize(("subject", "trait", "n"), list(some_cells()))
+def test_figures_lie_in_their_ranges(subject, trait, n):
+    figures = measure(subject, trait, n, [0])
+    assert figures
+    assert [figure for figure in figures if fails(figure)] == []
+
+
+@pytest.mark.parametrize("subject", ESTIMATORS)
+def test_answers_are_invariant(subject):
+    assert [figure for figure in changes(subject, 0) if fails(figure)] == []

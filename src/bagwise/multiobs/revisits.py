@@ -51,8 +51,12 @@ class _Runs:
         """Smyth's moderated variance: the `prior` one counts as that many degrees of freedom."""
         return (freedom * prior + self.squares) / (freedom + self.n - 1)
 
-    def factor(self, ratios: Floats, n_all: float) -> Floats:
-        """The weight of each run, for these values of λ. It is at least that in the mean of all runs."""
+    def factor(self, ratio: float, noise: Floats, n_all: float) -> Floats:
+        """The weight of each run, where λ is `ratio` at the pooled noise; at least that in the grand mean.
+
+        Noisy points tend to have large effects too, so they are shrunk no more than a usual one.
+        """
+        ratios = ratio / noise.clip(max=1)
         return np.maximum(ratios / (1 + self.n * ratios), 1 / n_all)
 
 
@@ -127,7 +131,7 @@ def fit_revisits(
     noise, noise_of_others = _noise(runs, others, at, values[used], of_points, weights)
 
     def left_out(ratio: float) -> tuple[Floats, Floats]:
-        factor = others.factor(ratio / noise_of_others, n_all)
+        factor = others.factor(ratio, noise_of_others, n_all)
         return labels - means - factor * others.n * (others.mean - means), noise_of_others * (1 + factor)
 
     ratio, gain = _likeliest(_RATIOS, left_out, weights)
@@ -154,7 +158,7 @@ def fit_revisits(
     held_out[places] = errors.held_out[:, 0]
     held_out[np.isnan(held_out)] = errors.predictor.scale.predict(clues[np.isnan(held_out)], n_jobs)
     centers, scales = (np.bincount(points, each) / np.bincount(points) for each in (clues[:, 0], held_out))
-    factor, model = runs.factor(ratio / noise, n_all), errors.predictor
+    factor, model = runs.factor(ratio, noise, n_all), errors.predictor
     predictions = centers + factor * runs.n * (runs.mean - centers)
     return Revisits(
         predictions,

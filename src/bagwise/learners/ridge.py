@@ -46,9 +46,9 @@ class HoldOut:
 
 @dataclass(frozen=True)
 class RidgeFit(CrossFit[Linear]):
-    """`error` chose alpha: the held-out squared error as a share of each target's variance, times `_caution`.
+    """`error` is alpha's held-out squared error as a share of each target's variance; `losses` sum to it.
 
-    `losses` are the rows' parts of it. Each row of `held_out` has the alpha that the other groups chose.
+    That flatters an alpha that was chosen by it. Each row of `held_out` has the other groups' choice.
     """
 
     alpha: float
@@ -220,11 +220,8 @@ def fit_ridge(
     squares = ((held_out - y[:, None]) / np.where(spread > 0, spread, 1)) ** 2
     losses = squares.mean(axis=2) * (weights / weights[scored].sum())[:, None]
     n_units = n if hold_out.groups is None else len(np.unique(hold_out.groups))
-    losses *= _caution(path.spectrum, alphas, n_units)
-    best, by_row = (
-        int(losses[scored].sum(axis=0).argmin()),
-        sum_of_others(losses, hold_out.groups).argmin(1),
-    )
+    scores = losses * _caution(path.spectrum, alphas, n_units)
+    best, by_row = int(scores[scored].sum(axis=0).argmin()), sum_of_others(scores, hold_out.groups).argmin(1)
     chosen = path.coefficients(alphas[[best]])
     predictor = Linear(chosen, path.level - path.center @ chosen)
     return RidgeFit(predictor, held_out[np.arange(n), by_row], float(alphas[best]), losses[:, best].copy())

@@ -84,3 +84,10 @@ def test_far_outside_the_training_range_the_std_is_about_the_labels_own(model):
     fitted = clone(model).fit(bags, y)
     assert fitted.predict_std(bags).mean() < 0.15 * y.std()
     assert_allclose(fitted.predict_std([bag + np.array([8, 0]) for bag in bags[:5]]), y.std(), rtol=0.2)
+
+
+def test_noisy_and_quiet_bags_are_each_covered(model):
+    rng, (bags, level) = np.random.default_rng(0), mean_task([50] * 2000)
+    y, noisy = level + rng.normal(0, 1, 2000) * np.exp(level - level.mean()), level > np.median(level)
+    hits = covered(clone(model).fit(bags[:600], y[:600]).predict_interval(bags[600:]), y[600:])
+    assert_allclose([hits[noisy[600:]].mean(), hits[~noisy[600:]].mean()], 0.9, atol=0.05)

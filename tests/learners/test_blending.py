@@ -1,8 +1,13 @@
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy.optimize import minimize
+from scipy.special import expit
+from scipy.stats import norm
 
-from bagwise.learners.blending import blend_weights
+from bagwise.data.splits import make_folds
+from bagwise.learners.blending import blend_weights, fit_blend, fit_credibility
+from bagwise.learners.crossfit import CrossFit
 
 
 @pytest.mark.parametrize(("loss", "power"), [("squared", 2), ("absolute", 1)])
@@ -27,3 +32,30 @@ def test_copies_share_their_weight_and_a_perfect_member_takes_all():
     y, noise = np.random.default_rng(0).normal(size=(2, 50))
     assert blend_weights(np.c_[y + noise, y + noise], y) == pytest.approx([0.5, 0.5])
     assert blend_weights(np.c_[y + noise, y], y) == pytest.approx([0, 1], abs=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute"])
+def test_a_folds_blend_is_the_one_fitted_without_it(loss):
+    rng, ones, folds = np.random.default_rng(0), np.ones(60), make_folds(60)
+    y = rng.normal(size=(60, 1))
+    votes = 0.5 * y[..., None] + rng.normal(size=(60, 1, 6))
+    constant, (train, test) = CrossFit(np.zeros(1), np.zeros((60, 1))), folds[2]
+    fewer = CrossFit(np.zeros(1), np.zeros((48, 1)))
+    blend = fit_blend(votes[train], fewer, y[train], ones[train], make_folds(48), loss=loss).predictor
+
+    held_out = fit_blend(votes, constant, y, ones, folds, loss=loss).held_out
+
+    assert_allclose(held_out[test], blend.offset + blend.slope * (votes[test] @ blend.weights))
+
+
+def test_credibility_is_the_posterior_from_normal_likelihoods():
+    rng = np.random.default_rng(0)
+    guess, constant = rng.normal(0, 0.4, (50, 1)), np.zeros((50, 1))
+    y = guess + rng.normal(size=(50, 1))
+    ours, theirs = (norm.logpdf(y, p, np.sqrt(np.mean((y - p) ** 2))).sum() for p in (guess, constant))
+    belief = fit_credibility(guess, constant, y, np.ones(50), make_folds(50)).predictor
+    assert belief == pytest.approx(expit((ours - theirs) / 2 - 1.5))
+
+    units = np.arange(50).repeat(4)
+    copied = (guess[units], constant[units], y[units], np.ones(200), make_folds(200, groups=units), units)
+    assert fit_credibility(*copied).predictor == pytest.approx(belief)

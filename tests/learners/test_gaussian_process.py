@@ -64,3 +64,23 @@ def test_held_out_predictions_find_no_signal_in_wide_noise():
     X, y = rng.normal(size=(80, 100)), rng.normal(size=80)
     fit = fit_gaussian_process(X, y, None, make_folds(80), independent=True)
     assert np.std(fit.held_out[:, 0] - y) > 0.95 * y.std()
+
+
+def test_rows_that_differ_only_by_rounding_keep_the_matrix_positive_definite():
+    rng = np.random.default_rng(0)
+    X = np.tile(rng.normal(size=(60, 6)), (3, 1)) + rng.normal(0, 1e-12, (180, 6))
+    c = Covariance(1.0, 1.0, 1e-12, 1e-12, np.full(6, 3.0))
+    matrix = c.among(X, np.ones(180))
+    assert_allclose(matrix, reference(c, 0).kernel(X), atol=1e-9)
+    assert np.linalg.eigvalsh(matrix).min() > 0
+
+
+def test_nested_relevances_do_not_flatter_noise():
+    rng, ratios = np.random.default_rng(0), []
+    for _ in range(8):
+        X, y = rng.normal(size=(200, 5)), rng.normal(size=200)
+        ratios.append(
+            np.var(fit_gaussian_process(X, y, None, make_folds(200), nested=True).held_out[:, 0] - y)
+            / y.var()
+        )
+    assert np.mean(ratios) > 1

@@ -47,3 +47,22 @@ def test_a_nearly_exact_fit_does_not_leak_labels_into_held_out_predictions(n_col
         for hold_out in (HoldOut(groups), HoldOut(groups, folds))
     )
     assert_allclose(shortcut, refitted, atol=1e-3)
+
+
+def test_held_out_predictions_of_a_chosen_alpha_are_not_flattered():
+    rng, gains = np.random.default_rng(0), []
+    for _ in range(200):
+        y = rng.normal(size=(30, 1))
+        fit = fit_ridge(rng.normal(size=(30, 25)), y, np.ones(30), HoldOut())
+        constant = ((y - y.mean()) * 30 / 29).var()
+        gains.append([1 - np.mean((fit.held_out - y) ** 2) / constant, 1 - fit.error * y.var() / constant])
+    honest, flattered = np.mean(gains, axis=0)
+    assert honest < 0.015
+    assert honest < flattered - 0.01
+
+
+@pytest.mark.parametrize("hold_out", [HoldOut(), HoldOut(GROUPS), HoldOut(folds=Validation(24).folds())])
+def test_a_recentred_constant_says_nothing_of_its_own_label(hold_out):
+    y, weights = np.random.default_rng(0).random((2, 24))
+    held_out = fit_ridge(np.zeros((24, 1)), y[:, None], weights, hold_out, alpha=1.0).held_out
+    assert_allclose(hold_out.recentred(held_out, y[:, None], weights), np.average(y, weights=weights))

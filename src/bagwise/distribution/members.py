@@ -49,7 +49,7 @@ class Member:
 
 @dataclass(frozen=True)
 class MemberFit(CrossFit[Member]):
-    """With the held-out predictions as `Task.recentred` gives them."""
+    """With the held-out predictions as `HoldOut.recentred` gives them."""
 
     recentred: Floats
 
@@ -65,7 +65,7 @@ class _Fitter:
 
     def _named(self, name: str, columns: Ints, fit: CrossFit[Any], by: HoldOut | None = None) -> Fits:
         """`by` says how rows were held out, for a learner that starts from its training rows' mean."""
-        recentred = fit.held_out if by is None else self.task.recentred(fit.held_out, by)
+        recentred = fit.held_out if by is None else by.recentred(fit.held_out, self.task.y, self.task.weights)
         return [MemberFit(Member(name, columns, fit.predictor), fit.held_out, recentred)]
 
     def ridge(self, name: str, **shares: float) -> Fits:

@@ -11,15 +11,13 @@ from bagwise.data.progress import report
 from bagwise.data.source import as_source, check_bag_order
 from bagwise.distribution.base import all_or_nothing, check_choice
 from bagwise.distribution.blended import BlendedEstimator, Step
-from bagwise.distribution.errors import BagErrors, fit_bag_errors
+from bagwise.distribution.errors import BagErrors, fit_bag_errors, reads_clues
 from bagwise.distribution.forecast import Forecast, ForecastMixin
 from bagwise.distribution.ladder import ladder_weights
 from bagwise.distribution.stack import Stack
 from bagwise.distribution.training import Training
 
 _LOSSES = {"squared_error": "squared", "absolute_error": "absolute"}
-# With fewer bags or more targets than these, the width of an interval follows the bag's size alone.
-_FEWEST_FOR_CLUES, _MOST_TARGETS_FOR_CLUES = 100, 8
 _STATISTICS_AS_CLUES = 8
 
 
@@ -145,9 +143,8 @@ def _clues(stack: Stack, rows: Floats, votes: Floats) -> Floats:
 
 
 def _fit_errors(step: Step, with_clues: bool) -> tuple[BagErrors, ...]:
-    fit, task, (n, n_targets) = step.fit, step.task, step.task.y.shape
-    with_clues = with_clues and n >= _FEWEST_FOR_CLUES and n_targets <= _MOST_TARGETS_FOR_CLUES
-    clues = _clues(fit.stack, fit.rows, fit.votes) if with_clues else None
+    fit, task = step.fit, step.task
+    clues = _clues(fit.stack, fit.rows, fit.votes) if with_clues and reads_clues(task.y) else None
     bags = (step.sizes, fit.stack.views.statistics(fit.rows), task.groups)
     return fit_bag_errors(
         fit.held_out, task.y, task.weights, *bags, clues, task.folds, task.seed, task.n_jobs

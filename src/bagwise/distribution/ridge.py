@@ -22,7 +22,7 @@ from bagwise.distribution.encoding import (
     spread_positions,
     summarise_dense,
 )
-from bagwise.distribution.errors import fit_bag_errors
+from bagwise.distribution.errors import fit_bag_errors, reads_clues
 from bagwise.distribution.explanation import ExplainMixin
 from bagwise.distribution.forecast import Forecast, ForecastMixin
 from bagwise.distribution.ladder import ladder_sizes, ladder_weights, rungs
@@ -36,6 +36,7 @@ from bagwise.learners.ridge import HoldOut, RidgeFit
 # K(P, P) costs the square of a bag's size, so for a new bag it uses this many points, or the most trained on.
 _OWN_POINTS = 20_000
 _STEP = 1e-3
+_COLUMNS_AS_CLUES = 8
 # The errors of bags smaller than those trained on are measured on this many bags, of at most this size.
 _RUNG_BAGS, _RUNG_POINTS = 200, 256
 
@@ -154,7 +155,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         self.target_shape_, self.weighted_ = data.y.shape[1:], sample.weights is not None
         held_out = solution.fit.held_out + correction
         self.held_out_ = self._shaped(data.for_all_bags(held_out))
-        self._fit_errors(data, problem.y, held_out)
+        self._fit_errors(data, problem, held_out)
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -208,11 +209,20 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
                 scores += [self._influences(sets.take(np.array([i]))) for i in range(len(sets))]
         return scores
 
-    def _fit_errors(self, data: Training, y: Floats, held_out: Floats) -> None:
+    def _fit_errors(self, data: Training, problem: solvers.Problem, held_out: Floats) -> None:
         """A smaller bag's error is taken as a training bag's, plus what thinning does to its prediction."""
-        source, groups = data.source, data.validation.units
+        source, groups, y = data.source, data.validation.units, problem.y
+        moments, learned = self._moments(source), dict[str, Any]()
+        if reads_clues(y):
+            clues = _clues(problem.hold_out.recentred(held_out, y, data.weights), moments)
+            learned = {
+                "clues": clues,
+                "folds": data.validation.folds(),
+                "seed": data.seed,
+                "n_jobs": self.n_jobs,
+            }
         errors = [
-            fit_bag_errors(held_out, y, data.weights, source.effective_sizes, self._moments(source), groups)
+            fit_bag_errors(held_out, y, data.weights, source.effective_sizes, moments, groups, **learned)
         ]
         self.ladder_ = ladder_sizes(source, _RUNG_POINTS)
         if len(self.ladder_) > 1:
@@ -240,8 +250,9 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
     def _forecast(self, X: Any) -> Forecast:
         source = as_source(X)
         prediction, sizes, moments = self._outputs(source), source.effective_sizes, self._moments(source)
+        clues = _clues(prediction, moments)
         scales = [
-            [errors.scale(sizes.clip(min=size), moments, np.empty((len(sizes), 0))) for errors in step]
+            [errors.scale(sizes.clip(min=size), moments, clues[:, k]) for k, errors in enumerate(step)]
             for step, size in zip(self.errors_, self.ladder_, strict=True)
         ]
         return Forecast(
@@ -313,6 +324,14 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
             slopes.append((ahead - behind) / (2 * _STEP))
         slope = np.vstack(slopes)
         return self._finish(mean, own) + slope - np.average(slope, axis=0, weights=bag.weights)
+
+
+def _clues(prediction: Floats, moments: Floats) -> Floats:
+    """What may foretell each target's error: its prediction, and some columns' means and spreads."""
+    means, squares = (part[:, :_COLUMNS_AS_CLUES] for part in np.split(moments.astype(float), 2, axis=1))
+    # Rounded, so that a tree cannot split on the order in which a bag's points were added up.
+    shared = np.hstack([means, np.sqrt((squares - means**2).round(5).clip(min=0))])
+    return np.dstack([prediction, np.repeat(shared[:, None], prediction.shape[1], axis=1)])
 
 
 def _unless_auto(value: Any, name: str) -> float | None:

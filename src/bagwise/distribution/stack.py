@@ -15,7 +15,6 @@ from bagwise.learners.blending import Blend, fit_blend, fit_constant, fit_credib
 from bagwise.learners.crossfit import CrossFit, standardize
 from bagwise.learners.lumpy import natural_bounds
 from bagwise.learners.predictors import is_array, require
-from bagwise.learners.ridge import HoldOut
 
 # With few bags, near ties among the members are luck: this many imagined bags spread the weight among them.
 # A class says less about a member than an amount does.
@@ -81,7 +80,7 @@ def _blend(votes: Floats, y: Floats, task: Task) -> CrossFit[Blend]:
     weights, folds, loss = task.weights, task.folds, task.loss
     constant = fit_constant(y, weights, folds, loss)
     if task.classify:
-        constant = CrossFit(constant.predictor, task.recentred(constant.held_out, HoldOut(folds=folds)))
+        constant = CrossFit(constant.predictor, np.broadcast_to(constant.predictor, y.shape))
         return fit_blend(votes, constant, y, weights, folds, shrinkage=_SHRINKAGE_FOR_CLASSES)
     fit = fit_blend(votes, constant, y, weights, folds, loss=loss, shrinkage=_SHRINKAGE)
     belief = fit_credibility(fit.held_out, constant.held_out, y, weights, folds, task.groups, loss)

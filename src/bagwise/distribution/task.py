@@ -8,7 +8,6 @@ import numpy as np
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.splits import Folds, restrict_folds
 from bagwise.distribution.training import Training
-from bagwise.learners.blending import best_constant, fit_constant, sum_of_others
 from bagwise.learners.ridge import HoldOut
 
 _MANY_BAGS = 20_000
@@ -41,19 +40,6 @@ class Task:
         held_out = (validation.units, *folds, HoldOut.of(validation))
         weights = data.weights / data.weights.mean()
         return cls(y, weights, *held_out, data.seed, data.classes is not None, **settings)
-
-    def recentred(self, held_out: Floats, hold_out: HoldOut) -> Floats:
-        """Held-out predictions as if their training bags had had the mean label of all bags.
-
-        The higher a bag's label, the lower the others' mean. So a member that learns nothing would rank the
-        classes backwards, and give the labels away to whatever reads its predictions.
-        """
-        if hold_out.folds:
-            seen = fit_constant(self.y, self.weights, hold_out.folds).held_out
-        else:
-            mass = self.weights[:, None]
-            seen = sum_of_others(mass * self.y, hold_out.groups) / sum_of_others(mass, hold_out.groups)
-        return held_out + best_constant(self.y, self.weights) - seen
 
     def lighter(self, origins: Ints) -> "Task":
         """At half the effort, for bags drawn from those at `origins`. Draws from one bag stay together."""

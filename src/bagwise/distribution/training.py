@@ -14,6 +14,9 @@ from bagwise.data.splits import make_seed
 from bagwise.data.validation import Validation
 from bagwise.distribution.fingerprints import equal_bags
 
+# Fewer distinct bags than this cannot calibrate a 90% interval for a new one.
+_FEWEST_DISTINCT = 9
+
 
 class Settings(Protocol):
     """The parameters of an estimator that bear on its validation."""
@@ -104,10 +107,10 @@ def _require_bags(n_bags: int, fewest: int) -> None:
 def _ties(equal: Ints, kept: Ints) -> Ints:
     """Codes that keep equal bags in one fold.
 
-    A bag that recurs more often than there are distinct bags is a design point, which new data will visit
-    too. Holding out all its visits at once would measure a task that nobody has.
+    Where the distinct bags are very few, or fewer than one's repeats, they are design points that new data
+    will visit too. Holding out all visits to one at once would measure a task that nobody has.
     """
     counts, ties = np.bincount(equal[kept]), len(equal) + np.arange(len(equal))
-    tied = kept[counts[equal[kept]] <= np.count_nonzero(counts)]
+    tied = kept[np.maximum(counts[equal[kept]], _FEWEST_DISTINCT) <= np.count_nonzero(counts)]
     ties[tied] = equal[tied]
     return ties

@@ -12,7 +12,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.segments import in_blocks, offsets_of
 from bagwise.data.splits import Folds, restrict_folds
 from bagwise.data.validation import Validation
-from bagwise.learners.blending import sum_of_others
+from bagwise.learners.blending import best_constant, fit_constant, sum_of_others
 from bagwise.learners.crossfit import CrossFit, pool_held_out
 from bagwise.learners.predictors import Linear
 
@@ -38,6 +38,19 @@ class HoldOut:
         units = validation.units
         small = units is None or np.bincount(units)[units].mean() <= _MAX_GROUP
         return cls(units, None if validation.by_units_alone and small else validation.folds(10))
+
+    def recentred(self, held_out: Floats, y: Floats, weights: Floats) -> Floats:
+        """Held-out predictions as if their training rows had had the mean label of all rows.
+
+        The higher a row's label, the lower the others' mean. So a model that learns nothing would rank the
+        classes backwards, and give the labels away to whatever reads its predictions.
+        """
+        if self.folds:
+            seen = fit_constant(y, weights, self.folds).held_out
+        else:
+            mass = weights[:, None]
+            seen = sum_of_others(mass * y, self.groups) / sum_of_others(mass, self.groups)
+        return held_out + best_constant(y, weights) - seen
 
     def subset(self, kept: Ints, n: int) -> "HoldOut":
         folds = None if self.folds is None else restrict_folds(self.folds, kept, n)

@@ -44,6 +44,13 @@ def median_vote(fit: ForestFit, X: Floats, folds: FoldList) -> CrossFit[MedianVo
     return CrossFit(MedianVote(fit.predictor), pool_held_out(len(X), folds, votes))
 
 
+def with_mean_of(vote: CrossFit[MedianVote], fit: ForestFit, weights: Floats) -> CrossFit[MedianVote]:
+    """The median moved to the forest's own mean, which it falls short of where labels are skewed."""
+    known, forest = ~np.isnan(fit.held_out[:, 0]), vote.predictor.forest
+    shift = np.average((fit.held_out - vote.held_out)[known], axis=0, weights=weights[known])
+    return CrossFit(MedianVote(replace(forest, intercept=forest.intercept + shift)), vote.held_out + shift)
+
+
 @dataclass(frozen=True, eq=False)
 class Hurdle:
     """The chance that a label leaves the pile at `pile`, from its `logit`, times how far it then goes."""

@@ -118,6 +118,7 @@ def answers(model, bags):
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
+@pytest.mark.filterwarnings("ignore:.*bags far:bagwise.UnfamiliarDataWarning")
 def test_threads_pickling_and_the_order_of_points_change_nothing(model):
     y, rng = labels_for(model), np.random.default_rng(0)
     with ThreadPoolExecutor(2) as pool:

@@ -21,8 +21,8 @@ _BLOCK = 4096
 _MAX_SCORED = 20_000
 # Past this typical size, leaving out each group costs more than refitting on ten folds of groups.
 _MAX_GROUP = 100
-# An exact fit must halve the held-out error of this many rows to be chosen. In simulations of 20 to 100 rows,
-# with and without signal, new rows were predicted best from 16 to 32.
+# Up to this many rows, an exact fit must halve the held-out error to be chosen. In simulations of 20 to 100
+# rows, with and without signal, new rows were predicted best from 16 to 32.
 _CAUTION = 24
 
 
@@ -185,7 +185,7 @@ def _caution(spectrum: Floats, alphas: Floats, n_units: int) -> Floats:
     fit's variance, tr(H²) / n, and fades as rows are added.
     """
     freedom = ((spectrum[:, None] / (spectrum[:, None] + alphas)) ** 2).sum(axis=0)
-    return 1 + _CAUTION * np.minimum(freedom / n_units, 1) / n_units
+    return 1 + np.minimum(freedom / n_units, 1) * min(_CAUTION / n_units, 1)
 
 
 def fit_ridge(

@@ -21,8 +21,8 @@ from bagwise.multiobs.sites import Training, gather_sites
 from bagwise.multiobs.statistics import POSITIVE, Variance
 from bagwise.multiobs.targets import Targets, with_pure_error
 
-# With fewer labels than this, and no replicates, the noise cannot be told from the model's error.
-_FEWEST_LABELS = 40
+# A variance needs two degrees of freedom beyond a mean and a slope.
+_FEWEST_LABELS = 4
 # Beyond this many targets the scale carries the steps and interactions, and additive splines do the rest.
 _MANY_TARGETS = 12_000
 
@@ -52,7 +52,7 @@ def study_noise(
     """
     sites = gather_sites(replace(design, rows=replace(design.rows, weights=tempered(design.rows.weights))))
     sizes = sites.sets.sizes[known[sites.rows]]
-    if len(sizes) < 2 or (sizes.sum() < _FEWEST_LABELS and (sizes - 1).sum() < 3):
+    if len(sizes) < 2 or sizes.sum() < _FEWEST_LABELS:
         return None
     training = Training.of(design, sites, n_jobs)
     best, smooth = (

@@ -16,10 +16,9 @@ EXPORTS = {
 
 
 @pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
-@pytest.mark.parametrize(("n", "d"), [(15, 3), (1000, 1), (3000, 2), (200, 50)])
+@pytest.mark.parametrize(("n", "d"), [(20, 3), (1000, 1), (3000, 2), (40_000, 3), (200, 50)])
 def test_an_exported_row_is_a_copy_of_its_original(export, n, d):
     rng = np.random.default_rng(0)
-    n = max(n, 20)
     table = rng.normal(size=(n, d + 1)) * np.geomspace(1, 100, d + 1)
     table[0, 0] = np.nan
     both = np.vstack([table, export(table)])

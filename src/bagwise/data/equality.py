@@ -11,6 +11,7 @@ from bagwise.data.arrays import Array, Bools, Floats, Ints
 from bagwise.runtime.compiled import compiled
 
 _N_DIRECTIONS, _N_PROBES, _N_TWINS = 4, 1000, 3
+_ROWS_PER_SEARCH, _MOST_SLABS = 20_000, 16
 # Rounding is by steps of at most this share of a column's spread; anything coarser is another measurement.
 _COARSEST = 0.01
 # A value has its last two digits zero, and so passes for a rounded one, by this chance.
@@ -50,6 +51,8 @@ def tie_codes(values: Floats) -> Ints:
 
 def in_order(keys: Ints) -> Ints:
     """Codes from 0 in order of first appearance, so that no result hangs on a hash."""
+    if np.diff(np.sort(keys)).all():  # Ten times as quick as finding their positions.
+        return np.arange(len(keys))
     _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
     return first.argsort().argsort()[codes]
 
@@ -126,6 +129,19 @@ def _twins(values: Floats, spread: Floats, tree: KDTree, rows: Ints, exact: Ints
     return first, second
 
 
+def _shows_rounding(values: Floats, spread: Floats, sketches: Floats, within: Ints | None) -> bool:
+    """Whether more rows have a rounded twin than chance explains. Of many, some thin slabs are searched."""
+    n_parts, heights = min(_MOST_SLABS, 1 + len(values) // _ROWS_PER_SEARCH), sketches[:, 0]
+    slabs = np.floor((heights - heights[0]) * _MOST_SLABS / (heights.std() or 1)).astype(np.int64) % n_parts
+    some = np.flatnonzero(slabs == np.bincount(slabs).argmax())
+    probes = np.arange(0, len(some), 1 + len(some) // _N_PROBES)
+    found = _twins(
+        values[some], spread, search_tree(sketches[some]), probes, None if within is None else within[some]
+    )
+    by_chance = _CHANCE * len(probes)
+    return bool(len(np.unique(found[0])) / 2 > by_chance + 3 * np.sqrt(by_chance))
+
+
 def equal_rows(values: Array, within: Ints | None = None) -> Ints:
     """Codes that rows share where they are equal up to rounding: from 0, in order of appearance.
 
@@ -137,11 +153,8 @@ def equal_rows(values: Array, within: Ints | None = None) -> Ints:
     first, sketch = first_of(codes), Sketch.fit(whole)
     if len(first) < len(codes):
         values, whole, within = values[first], whole[first], None if within is None else within[first]
-    tree, everyone = search_tree(sketch(whole)), np.arange(len(first))
-    probes = everyone[:: 1 + len(first) // _N_PROBES]
-    by_chance, found = _CHANCE * len(probes), _twins(values, sketch.spread, tree, probes, within)[0]
-    if len(np.unique(found)) / 2 <= by_chance + 3 * np.sqrt(by_chance):
+    if not _shows_rounding(values, sketch.spread, sketches := sketch(whole), within):
         return codes
-    pairs = _twins(values, sketch.spread, tree, everyone, within)
+    pairs = _twins(values, sketch.spread, search_tree(sketches), np.arange(len(first)), within)
     links = coo_array((np.ones(len(pairs[0]), bool), pairs), shape=(len(first), len(first)))
     return in_order(connected_components(links, directed=False)[1][codes])

@@ -49,7 +49,7 @@ def _points(rows: Rows, active: Ints, ties: Ints) -> Ints:
     """The active rows' ties, and -1 for the others. Those of a table do not depend on its order."""
     points = np.full(len(rows.values), -1)
     if rows.source is None:
-        ties = row_hashes(rows.values[active[first_of(ties)]]).argsort(kind="stable").argsort()[ties]
+        ties = np.unique(row_hashes(rows.values[active[first_of(ties)]]), return_inverse=True)[1][ties]
     points[active] = ties
     return points
 

@@ -91,10 +91,11 @@ def test_an_outlying_label_leaves_a_small_noise_as_it_is():
     rng = np.random.default_rng(0)
     X = rng.random((200, 1))
     y = rng.normal(20 * X[:, 0], 0.1)
-    with pytest.warns(bagwise.DataRepairWarning, match=r"row 0 \(-999\)"):
+    with pytest.warns(bagwise.DataRepairWarning, match=r"row 0 \(-999\)") as caught:
         assert PropertyRegressor("std").fit(X, np.r_[-999, y[1:]]).predict(X).mean() == pytest.approx(
             0.1, rel=0.15
         )
+    assert caught[0].filename == __file__
 
 
 def test_heavy_tailed_costs_keep_their_mean():

@@ -1,6 +1,9 @@
 """The warning that a fit set some of its training data aside."""
 
 import warnings
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 
 
 class DataRepairWarning(UserWarning):
@@ -8,7 +11,11 @@ class DataRepairWarning(UserWarning):
 
 
 def warn_of_repair(message: str) -> None:
-    warnings.warn(message, DataRepairWarning, stacklevel=5)
+    """The warning points to the caller's line, however deep in a fit it arises."""
+    inside = (
+        frame.f_globals.get("__name__", "").startswith("bagwise.") for frame, _ in walk_stack(currentframe())
+    )
+    warnings.warn(message, DataRepairWarning, stacklevel=1 + len(list(takewhile(bool, inside))))
 
 
 def some_of(examples: list[str], n_all: int) -> str:

@@ -59,10 +59,11 @@ class BagErrors:
         require(self.half_size >= 0 and isinstance(self.model, ErrorModel), self, "half_size or model")
         require(self.largest > 0, self, "largest")
 
-    def scale(self, sizes: Floats, statistics: Floats, clues: Floats) -> Floats:
-        """What the model's calibrated scores are multiplied by, for each bag."""
-        within = np.sqrt(1 + self.half_size / sizes.clip(max=self.largest)) * self.model.scale.predict(clues)
-        return np.hypot(within, self.reach.drift(statistics) / (self.model.calibration.spread or 1))
+    def scale(self, sizes: Floats, statistics: Floats, clues: Floats) -> tuple[Floats, Ints]:
+        """For each bag, what its calibrated score is multiplied by, and the model's law that it follows."""
+        learned = self.model.scale.predict(clues)
+        within = np.sqrt(1 + self.half_size / sizes.clip(max=self.largest)) * learned
+        return self.model.widened(within, self.model.law_of(learned), self.reach.drift(statistics) ** 2)
 
 
 def _half_size(residuals: Floats, sizes: Floats, weights: Floats) -> float:

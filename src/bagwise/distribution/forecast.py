@@ -6,42 +6,46 @@ from typing import Any
 
 import numpy as np
 
-from bagwise.data.arrays import Floats
+from bagwise.data.arrays import Floats, Ints
 from bagwise.distribution.errors import BagErrors
-from bagwise.learners.conformal import Calibration
+from bagwise.learners.strata import Law, by_law
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Predictions (n_bags, n_targets); for each step of the ladder, its weights and its errors' scales."""
+    """Predictions (n_bags, n_targets); for each step of the ladder, weights and errors' scales and laws."""
 
     prediction: Floats
     weights: Floats
     scales: Floats
+    laws: Ints
     errors: Sequence[Sequence[BagErrors]]
     bounds: Floats | None = None
 
-    def _mixed(self, value: Callable[[Calibration, Floats, Floats], Floats]) -> Floats:
-        """The weighted sum over steps of value(calibration, scales, predictions), with an axis of targets."""
+    def _mixed(self, value: Callable[[Law, Floats, Floats], Floats], *shape: int) -> Floats:
+        """The weighted sum over steps of value(law, scales, predictions), with an axis of targets."""
+
+        def at(step: int, k: int) -> Floats:
+            scales, centers = self.scales[:, step, k], self.prediction[:, k]
+            laws, law = self.errors[step][k].model.laws, self.laws[:, step, k]
+            return by_law(laws, law, lambda each, bags: value(each, scales[bags], centers[bags]), *shape)
+
         total: Any = 0
         for step in np.flatnonzero(self.weights.any(axis=0)).tolist():
-            parts = zip(self.errors[step], self.scales[:, step].T, self.prediction.T, strict=True)
-            values = np.stack(
-                [value(errors.model.calibration, *columns) for errors, *columns in parts], axis=1
-            )
+            values = np.stack([at(step, k) for k in range(self.prediction.shape[1])], axis=1)
             total = total + (self.weights[:, step] * values.T).T
         return total
 
     def std(self) -> Floats:
-        return self._mixed(lambda calibration, scales, _: calibration.spread * scales)
+        return self._mixed(lambda law, scales, _: law.spread * scales)
 
     def interval(self, coverage: float) -> Floats:
-        offsets = self._mixed(lambda c, scales, _: np.outer(scales, c.interval(coverage, "bags")))
+        offsets = self._mixed(lambda law, scales, _: np.outer(scales, law.interval(coverage, "bags")), 2)
         ends = self.prediction[..., None] + offsets
         return ends if self.bounds is None else ends.clip(*self.bounds[..., None])
 
     def exceedance(self, threshold: float) -> Floats:
-        chances = self._mixed(lambda c, scales, center: c.exceedance((threshold - center) / scales))
+        chances = self._mixed(lambda law, scales, center: law.exceedance((threshold - center) / scales))
         low, high = (-np.inf, np.inf) if self.bounds is None else self.bounds
         return np.where(threshold < low, 1, np.where(threshold >= high, 0, chances))
 

@@ -122,14 +122,16 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         sizes, n_targets = source.effective_sizes, len(self.errors_[0])
         weights = ladder_weights(self.ladder_, sizes)
         prediction, scales = np.zeros((len(source), n_targets)), np.ones((*weights.shape, n_targets))
+        laws = np.zeros(scales.shape, int)
         for step, bags, rows, votes in self._votes(source):
             stack = self.stacks_[step]
             prediction[bags] += weights[bags, step, None] * stack.combine(votes)
             # Below its own size a step hands over to the next, which knows the errors there better.
             at, clues = sizes[bags].clip(min=self.ladder_[step]), _clues(stack, rows, votes)
             for k, errors in enumerate(self.errors_[step]):
-                scales[bags, step, k] = errors.scale(at, stack.views.statistics(rows), clues[:, k])
-        return Forecast(prediction, weights, scales, self.errors_, self.stacks_[0].bounds)
+                found = errors.scale(at, stack.views.statistics(rows), clues[:, k])
+                scales[bags, step, k], laws[bags, step, k] = found
+        return Forecast(prediction, weights, scales, laws, self.errors_, self.stacks_[0].bounds)
 
 
 def _clues(stack: Stack, rows: Floats, votes: Floats) -> Floats:

@@ -251,12 +251,13 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         source = as_source(X)
         prediction, sizes, moments = self._outputs(source), source.effective_sizes, self._moments(source)
         clues = _clues(prediction, moments)
-        scales = [
+        found = [
             [errors.scale(sizes.clip(min=size), moments, clues[:, k]) for k, errors in enumerate(step)]
             for step, size in zip(self.errors_, self.ladder_, strict=True)
         ]
+        scales, laws = np.transpose(found, (2, 3, 0, 1))
         return Forecast(
-            prediction, ladder_weights(self.ladder_, sizes), np.transpose(scales, (2, 0, 1)), self.errors_
+            prediction, ladder_weights(self.ladder_, sizes), scales, laws.astype(int), self.errors_
         )
 
     def _problem(self, data: Training) -> solvers.Problem:

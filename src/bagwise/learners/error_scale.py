@@ -16,7 +16,7 @@ from bagwise.learners.forest import fit_forest
 from bagwise.learners.predictors import TreeEnsemble, is_array, require
 from bagwise.learners.spline_terms import FACTOR, SKIPPED, Spline
 from bagwise.learners.splines import fit_level_effects, fit_splines
-from bagwise.learners.strata import Stratum, find_edges
+from bagwise.learners.strata import Law, find_edges, laws_of
 
 _MIN_ERRORS, _MIN_ROWS, _MANY_ROWS = 20, 6, 10_000
 _FREE_COLUMNS = 48
@@ -75,12 +75,20 @@ class ErrorModel:
         require(is_array(self.edges, np.floating, max(0, len(self.strata) - 1)), self, "edges")
 
     @property
-    def laws(self) -> tuple[Calibration | Stratum, ...]:
-        """The distribution of the scores in each range of scales."""
-        return tuple(Stratum(own, self.calibration) for own in self.strata) or (self.calibration,)
+    def laws(self) -> tuple[Law, ...]:
+        """The distribution of the scores in each range of scales; and last, in all of them."""
+        return laws_of(self.strata, self.calibration)
 
     def law_of(self, scales: Floats) -> Ints:
         return np.searchsorted(self.edges, scales)
+
+    def widened(self, scales: Floats, law: Ints, variances: Floats) -> tuple[Floats, Ints]:
+        """Scales and laws for errors to which these variances add.
+
+        Where they outweigh it, an error is nothing like those of its stratum, which may be all but exact.
+        """
+        added = np.sqrt(variances) / (self.calibration.spread or 1)
+        return np.hypot(scales, added), np.where(added > scales, len(self.strata), law)
 
     def std(self, features: Floats, n_jobs: int | None = 1) -> Floats:
         scales = self.scale.predict(features, n_jobs)

@@ -4,11 +4,13 @@ Rows that a model predicts exactly have tiny scores at any scale. Pooled with th
 coverage that the noisy rows need.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from bagwise.data.arrays import Floats, Ints
+from bagwise.data.arrays import Bools, Floats, Ints
 from bagwise.learners.conformal import Calibration, design_effect
 
 _DEPTH, _FEWEST = 2, 10
@@ -45,6 +47,22 @@ class Stratum:
 
     def exceedance(self, scores: Floats) -> Floats:
         return self.own.exceedance(scores)
+
+
+Law: TypeAlias = Calibration | Stratum
+
+
+def laws_of(strata: Sequence[Calibration], pooled: Calibration) -> tuple[Law, ...]:
+    return *(Stratum(own, pooled) for own in strata), pooled
+
+
+def by_law(laws: Sequence[Law], law: Ints, value: Callable[[Law, Bools], Any], *shape: int) -> Floats:
+    """For each item, the `value` that its `law` gives, when shown which items follow it."""
+    values = np.empty((len(law), *shape))
+    for number, each in enumerate(laws):
+        if (items := law == number).any():
+            values[items] = value(each, items)
+    return values
 
 
 def _cuts(scales: Floats, sizes: Floats, weights: Floats, clusters: Ints, depth: int) -> list[float]:

@@ -1,19 +1,16 @@
 """The distribution of a row's next label, as `MeanVarianceRegressor` predicts it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.data.arrays import Floats, Ints
 from bagwise.data.segments import in_blocks
-from bagwise.learners.conformal import Calibration
 from bagwise.learners.error_scale import ErrorModel
 from bagwise.learners.mean import MeanModel
 from bagwise.learners.predictors import is_array, require
 from bagwise.learners.spline_terms import Spline
-from bagwise.learners.strata import Stratum
+from bagwise.learners.strata import Law, by_law
 from bagwise.multiobs.features import Features
 from bagwise.multiobs.inputs import RowEncoder
 from bagwise.multiobs.models import Mixture
@@ -33,32 +30,25 @@ class Forecast:
     scale: Floats
     noise: Floats
     law: Ints
-    laws: tuple[Calibration | Stratum, ...]
-
-    def _each(self, function: Callable[[Calibration | Stratum, Bools], Any], *shape: int) -> Floats:
-        values = np.empty((len(self.mean), *shape))
-        for number, law in enumerate(self.laws):
-            if (rows := self.law == number).any():
-                values[rows] = function(law, rows)
-        return values
+    laws: tuple[Law, ...]
 
     def std(self) -> Floats:
-        return self.scale * self._each(lambda calibration, _: calibration.spread)
+        return self.scale * by_law(self.laws, self.law, lambda law, _: law.spread)
 
     def noise_std(self) -> Floats:
         return np.minimum(self.noise, self.std())
 
     def interval(self, coverage: float) -> Floats:
-        scores = self._each(lambda calibration, _: calibration.interval(coverage), 2)
+        scores = by_law(self.laws, self.law, lambda law, _: law.interval(coverage), 2)
         return self.mean[:, None] + self.scale[:, None] * scores
 
     def quantiles(self, levels: Floats) -> Floats:
-        scores = self._each(lambda calibration, _: calibration.quantiles(levels), len(levels))
+        scores = by_law(self.laws, self.law, lambda law, _: law.quantiles(levels), len(levels))
         return self.mean[:, None] + self.scale[:, None] * scores
 
     def exceedance(self, thresholds: Floats) -> Floats:
         scores = (thresholds - self.mean) / self.scale
-        return self._each(lambda calibration, rows: calibration.exceedance(scores[rows]))
+        return by_law(self.laws, self.law, lambda law, rows: law.exceedance(scores[rows]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,15 +105,12 @@ class Forecaster:
         if errors:
             summary[places >= 0, 1:] = self.visited.doubts[places[places >= 0]]
             block[1] = self.errors.scale.predict(np.hstack([summary, features.for_splines[0]]), n_jobs)
-            block[3] = self.errors.law_of(block[1])
             if noise and self.noise is not None:
                 block[2] = predict_noise(self.noise, features, block[0], block[1], n_jobs) + RESOLUTION**2
             # Past the range of the training data the error grows, by the labels' own spread at most.
             drift = self.mean.process.drift(features.dense).clip(max=1) * self.mean.process.coefficients.any()
             added = drift + self._unknown(values, block[0], encoder, n_jobs)
-            block[1] = np.sqrt(block[1] ** 2 + added / self.errors.calibration.spread**2)
-            # Such an error is nothing like those of a stratum, which may be all but exact.
-            block[3, added > (block[1] * self.errors.calibration.spread) ** 2 / 2] = len(self.errors.strata)
+            block[1], block[3] = self.errors.widened(block[1], self.errors.law_of(block[1]), added)
         return block
 
     def predict(
@@ -134,10 +121,7 @@ class Forecaster:
         for start in range(0, len(values), _ROWS_PER_BLOCK):
             part = slice(start, start + _ROWS_PER_BLOCK)
             columns[:, part] = self._predict_block(values[part], encoder, places[part], n_jobs, errors, noise)
-        law, laws = (
-            columns[3].astype(int),
-            (*self.errors.laws[: len(self.errors.strata)], self.errors.calibration),
-        )
+        law, laws = columns[3].astype(int), self.errors.laws
         if (revisits := self.visited.revisits) is not None:
             revisited, at = places >= 0, places[places >= 0]
             columns[:2, revisited] = revisits.means[at], revisits.scales[at]

@@ -10,7 +10,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.equality import Sketch, row_hashes, search_tree
 from bagwise.learners.conformal import Calibration
 from bagwise.learners.predictors import is_array, require
-from bagwise.learners.strata import Stratum
+from bagwise.learners.strata import Law, laws_of
 
 # A row is at a point, up to rounding, within this distance in the columns' spreads, and this share of the
 # way to the next point.
@@ -36,8 +36,8 @@ class Revisits:
             require(valid and np.isin(self.stratum, range(len(self.laws))).all(), self, "stratum")
 
     @property
-    def laws(self) -> tuple[Calibration | Stratum, ...]:
-        return tuple(Stratum(own, self.calibration) for own in self.strata) or (self.calibration,)
+    def laws(self) -> tuple[Law, ...]:
+        return laws_of(self.strata, self.calibration)
 
     def take(self, points: Ints) -> "Revisits":
         stratum = None if self.stratum is None else self.stratum[points]

@@ -20,7 +20,7 @@ def truth(means):
 
 
 grid, (nodes, masses) = np.linspace(-2, 2, 101), np.polynomial.hermite_e.hermegauss(12)
-laws = Bags((grid[:, None] + nodes)[..., None], [masses] * len(grid))
+laws = Bags((grid[:, None] + nodes)[..., None], [masses] * len(grid), sampled=False)
 
 
 def excess_risk(n_bags, power, seed):

@@ -46,7 +46,8 @@ def test_equal_bags_with_other_labels_are_held_out_together(model, groups):
 
 def test_copies_do_not_make_a_classifier_sure_of_noise():
     y = np.tile(np.arange(60) % 2, 3)
-    fitted = BagClassifier(effort="low").fit([*BAGS] * 3, y)
+    with pytest.warns(DataRepairWarning, match="120 of 180 bags"):
+        fitted = BagClassifier(effort="low").fit([*BAGS] * 3, y)
     assert roc_auc_score(y, fitted.held_out_[:, 1]) < 0.7
     assert fitted.predict_proba(NEW).max() < 0.7
 

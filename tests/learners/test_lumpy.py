@@ -37,4 +37,8 @@ def test_a_median_of_skewed_labels_is_given_the_forests_mean():
     fit = fit_forest(X, y, None, folds)
     vote = median_vote(fit, X, folds)
     assert vote.predictor.predict(new).mean() < 0.8 * y.mean()
-    assert_allclose(with_mean_of(vote, fit, np.ones(500)).predictor.predict(new).mean(), y.mean(), rtol=0.1)
+    assert_allclose(
+        with_mean_of(vote, fit, y.reshape(500, 1), np.ones(500)).predictor.predict(new).mean(),
+        y.mean(),
+        rtol=0.1,
+    )

@@ -10,8 +10,8 @@ from bagwise.learners.crossfit import FoldList
 from bagwise.learners.error_scale import ErrorModel, fit_error_model
 from bagwise.learners.predictors import require
 
-# With fewer bags or more targets than these, the width of an interval follows the bag's size alone.
-_FEWEST_FOR_CLUES, _MOST_TARGETS_FOR_CLUES = 100, 8
+# With more targets than this, the width of an interval follows the bag's size alone.
+_MOST_TARGETS_FOR_CLUES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ def _half_size(residuals: Floats, sizes: Floats, weights: Floats) -> float:
 
 def reads_clues(y: Floats) -> bool:
     """Whether the scale of the errors is learned for labels of this shape."""
-    return len(y) >= _FEWEST_FOR_CLUES and y.shape[1] <= _MOST_TARGETS_FOR_CLUES
+    return y.shape[1] <= _MOST_TARGETS_FOR_CLUES
 
 
 def fit_bag_errors(

@@ -139,7 +139,7 @@ class _Fitter:
         fits = self._named(name, columns, fit, HoldOut(folds=task.fine_folds))
         if not task.classify:
             vote = median_vote(fit, X, task.fine_folds)
-            vote = with_mean_of(vote, fit, task.weights) if task.loss == "squared" else vote
+            vote = with_mean_of(vote, fit, task.y, task.weights) if task.loss == "squared" else vote
             fits += self._named(f"{name}, median", columns, vote)
         return fits
 

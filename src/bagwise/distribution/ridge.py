@@ -129,11 +129,12 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         `groups` marks bags that depend on each other, and defaults to the bags' own.
         """
         check_choice(self.solver, "solver", "auto", "exact", "features")
+        X = as_source(X)
+        if self.solver == "exact":
+            solvers.refuse_huge_exact(X.sizes, as_kernel(self.kernel))
         fewest = 3 if is_auto(self.alpha) or is_auto(self.bandwidth) else 2
         data = Training.check(self, X, y, sample_weight, groups, fewest=fewest)
         problem, source = self._problem(data), data.source
-        if self.solver == "exact":
-            solvers.refuse_huge_exact(source.sizes, problem.kernel)
         sample = fair_sample(source, data.seed)
         self.encoder_ = fit_bag_encoder(sample, self.scale, y=problem.y, weights=problem.weights)
         points = dense_sets(self.encoder_, sample, self._name).draw(4 * problem.n_components, data.seed)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.segments import in_blocks, offsets_of
@@ -188,6 +189,18 @@ def _caution(spectrum: Floats, alphas: Floats, n_units: int) -> Floats:
     return 1 + np.minimum(freedom / n_units, 1) * min(_CAUTION / n_units, 1)
 
 
+def _upper_bound(spectrum: Floats, alphas: Floats, n_residuals: int) -> Floats:
+    """What each alpha's held-out error is multiplied by, to bound the true one with 95% confidence.
+
+    With about as many columns as rows, all residuals are multiples of one or two numbers, which may be near
+    zero by chance. Satterthwaite's degrees of freedom count how many there are.
+    """
+    spectrum = np.pad(spectrum[::-1], (0, max(0, n_residuals - len(spectrum))))[: max(1, n_residuals)]
+    left = (alphas / (spectrum[:, None] + alphas)) ** 2
+    freedom = left.sum(axis=0) ** 2 / (left**2).sum(axis=0)
+    return freedom / chdtri(freedom, 0.95)
+
+
 def fit_ridge(
     design: Floats,
     y: Floats,
@@ -234,6 +247,8 @@ def fit_ridge(
     losses = squares.mean(axis=2) * (weights / weights[scored].sum())[:, None]
     n_units = n if hold_out.groups is None else len(np.unique(hold_out.groups))
     scores = losses * _caution(path.spectrum, alphas, n_units)
+    if alpha is None:
+        scores *= _upper_bound(path.spectrum, alphas, n - intercept)
     best, by_row = int(scores[scored].sum(axis=0).argmin()), sum_of_others(scores, hold_out.groups).argmin(1)
     chosen = path.coefficients(alphas[[best]])
     predictor = Linear(chosen, path.level - path.center @ chosen)

@@ -5,11 +5,12 @@ measured on the laws themselves, as in the theorem: on bags that are quadrature 
 """
 
 import sys
+import warnings
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from bagwise import Bags, DistributionRidge
+from bagwise import Bags, DistributionRidge, UnfamiliarDataWarning
 
 N_RUNS = int(sys.argv[1]) if len(sys.argv) > 1 else 30
 N_BAGS, POWERS = np.array([12, 24, 48, 96]), (0, 0.5, 1, 1.5, 2)
@@ -31,7 +32,9 @@ def excess_risk(n_bags, power, seed):
     model = DistributionRidge(
         bandwidth=1.5, solver="features", n_components=64, scale=False, fit_intercept=False
     )
-    return np.mean((model.fit(bags, y).predict(laws) - truth(grid)) ** 2)
+    # A dozen quadrature nodes stand for a whole law, and are no small sample.
+    with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
+        return np.mean((model.fit(bags, y).predict(laws) - truth(grid)) ** 2)
 
 
 figure = Figure(figsize=(6, 4.2), layout="constrained")

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from bagwise.data.splits import make_folds
 from bagwise.learners.forest import fit_forest
-from bagwise.learners.lumpy import median_vote, natural_bounds, with_mean_of
+from bagwise.learners.lumpy import median_vote, natural_bounds
 
 
 def test_the_median_vote_is_the_median_of_single_trees_and_is_held_out():
@@ -29,16 +29,3 @@ def test_only_a_pile_makes_a_bound():
     bounds = natural_bounds(np.hstack([y, y.clip(min=0), y.clip(-1, 1)]))
     assert bounds.tolist() == [[-np.inf, 0, -1], [np.inf, np.inf, 1]]
     assert natural_bounds(np.arange(100.0)[:, None] % 5 + [0, 1]).tolist() == [[0, -np.inf], [np.inf, np.inf]]
-
-
-def test_a_median_of_skewed_labels_is_given_the_forests_mean():
-    rng, folds = np.random.default_rng(0), make_folds(500)
-    (X, new), y = rng.random((2, 500, 6)), rng.lognormal(0, 1, 500)
-    fit = fit_forest(X, y, None, folds)
-    vote = median_vote(fit, X, folds)
-    assert vote.predictor.predict(new).mean() < 0.8 * y.mean()
-    assert_allclose(
-        with_mean_of(vote, fit, y.reshape(500, 1), np.ones(500)).predictor.predict(new).mean(),
-        y.mean(),
-        rtol=0.1,
-    )

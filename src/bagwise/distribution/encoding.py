@@ -92,15 +92,10 @@ def fit_bag_encoder(
     return replace(encoder, code_width=code_width, bag_sizes=sample.size_range)
 
 
-def sample_sizes(source: BagSource) -> Floats | None:
-    """The bags' effective sizes; None for exact mixtures, which lack nothing however few their points."""
-    return source.effective_sizes if source.sampled else None
-
-
 def dense_sets(encoder: Encoder, bags: Bags, owner: str, warn: bool = False) -> PointSets:
     values, findings = encoder.examine(bags.table(), owner)
     if warn:
-        encoder.warn_of(findings, sample_sizes(bags))
+        encoder.warn_of(findings, bags.effective_sizes)
     return PointSets.like(bags, encoder.dense(values))
 
 
@@ -125,7 +120,7 @@ def summarise_aligned(
     if not warn:
         return merged
     n_flags = encoder.n_findings
-    encoder.warn_of(merged[:, -n_flags:].max(axis=0) > 0, sample_sizes(source))
+    encoder.warn_of(merged[:, -n_flags:].max(axis=0) > 0, source.effective_sizes)
     return merged[:, :-n_flags]
 
 

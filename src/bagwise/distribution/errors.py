@@ -86,6 +86,18 @@ def _half_size(residuals: Floats, sizes: Floats, weights: Floats) -> float:
     )
 
 
+def _coarsened(clues: Floats, residuals: Floats) -> Floats:
+    """With the first clue, the prediction, in steps of a tenth of the typical error.
+
+    Leaving a bag out moves its prediction a little by its own label. Finer detail would give that away.
+    """
+    clues, step = np.nan_to_num(clues), np.nanmean(np.abs(residuals)) / 10
+    if step > 0:
+        center = np.median(clues[:, 0])
+        clues[:, 0] = center + np.rint((clues[:, 0] - center) / step) * step
+    return clues
+
+
 def reads_clues(y: Floats) -> bool:
     """Whether the scale of the errors is learned for labels of this shape."""
     return y.shape[1] <= _MOST_TARGETS_FOR_CLUES
@@ -108,7 +120,7 @@ def fit_bag_errors(
     for k, residuals in enumerate((y - held_out).T):
         half_size = _half_size(residuals, sizes, weights)
         model = fit_error_model(
-            np.empty((len(y), 0)) if clues is None else np.nan_to_num(clues[:, k]),
+            np.empty((len(y), 0)) if clues is None else _coarsened(clues[:, k], residuals),
             residuals / np.sqrt(1 + half_size / sizes),
             weights,
             folds,

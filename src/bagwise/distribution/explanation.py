@@ -12,7 +12,7 @@ from bagwise.data.bags import Bags
 from bagwise.data.encoder import WEEK, Encoder
 from bagwise.data.source import BagSource, as_source
 from bagwise.data.table import Column
-from bagwise.distribution.encoding import sample_sizes, size_cap, spread_positions
+from bagwise.distribution.encoding import size_cap, spread_positions
 
 _SOME_BAGS, _SOME_POINTS = 300, 100_000
 
@@ -21,7 +21,7 @@ def _some(source: BagSource, encoder: Encoder, n_points: int, owner: str) -> Bag
     """A bounded sample in the encoder's terms, with covariates as columns of the points."""
     source = source.take(spread_positions(len(source), _SOME_BAGS, 0))
     bags = source.sample(size_cap(source.sizes, n_points), 0, encoder.names)
-    encoder.warn_of(encoder.examine(table := bags.table(), owner)[1], sample_sizes(source))
+    encoder.warn_of(encoder.examine(table := bags.table(), owner)[1], source.effective_sizes)
     return Bags.from_table(encoder.recoded(table, owner), bags.sizes, bags.weights, sampled=bags.sampled)
 
 

@@ -21,7 +21,7 @@ from bagwise.learners.crossfit import CrossFit, pool_held_out
 from bagwise.learners.forest import ForestFit, fit_forest
 from bagwise.learners.gaussian_process import Budget, fit_gaussian_process
 from bagwise.learners.lasso import fit_lasso
-from bagwise.learners.lumpy import Hurdle, MedianVote, median_vote, natural_bounds, with_mean_of
+from bagwise.learners.lumpy import Hurdle, MedianVote, median_vote, natural_bounds
 from bagwise.learners.predictors import Linear, Predictor, is_array, require
 from bagwise.learners.ridge import HoldOut, fit_ridge
 from bagwise.runtime.threads import thread_map
@@ -138,9 +138,7 @@ class _Fitter:
         fit = self._forest(X, task.y, task.weights, task.fine_folds, 1, leaf=1)
         fits = self._named(name, columns, fit, HoldOut(folds=task.fine_folds))
         if not task.classify:
-            vote = median_vote(fit, X, task.fine_folds)
-            vote = with_mean_of(vote, fit, task.y, task.weights) if task.loss == "squared" else vote
-            fits += self._named(f"{name}, median", columns, vote)
+            fits += self._named(f"{name}, median", columns, median_vote(fit, X, task.fine_folds))
         return fits
 
     def smooth_forest(self, name: str) -> Fits:

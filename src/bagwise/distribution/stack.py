@@ -121,6 +121,11 @@ def fit_stack(views: Views, rows: Floats, task: Task, only: Collection[str] | No
     weights = np.broadcast_to([blend.weights for blend in blends], (n_outputs, len(fits)))
     used = np.flatnonzero(weights.any(axis=0))
     line = np.hstack([(blend.slope, blend.offset) for blend in blends])
+    held_out = np.hstack([fit.held_out for fit in fitted])
+    if task.loss == "squared" and not task.classify and not np.isnan(held_out).any():
+        # The trees' median falls short of the mean of skewed labels, and bounds cut off one side.
+        shift = np.average(task.y - held_out.clip(*bounds), axis=0, weights=task.weights)
+        line[1], held_out = line[1] + shift, held_out + shift
     stack = Stack(views, tuple(fits[k].predictor for k in used), weights[:, used], line[0], line[1], bounds)
     names = [*(fit.predictor.name for fit in fits), "constant"]
     shares = np.mean([np.r_[blend.share * blend.weights, 1 - blend.share] for blend in blends], axis=0)
@@ -128,7 +133,7 @@ def fit_stack(views: Views, rows: Floats, task: Task, only: Collection[str] | No
         stack,
         rows,
         recentred[..., used],
-        np.hstack([fit.held_out for fit in fitted]).clip(*bounds),
+        held_out.clip(*bounds),
         dict(zip(names, shares.clip(min=0).tolist(), strict=True)),
         dict(zip(names, _relative_errors(votes, task).tolist(), strict=True)),
     )

@@ -44,21 +44,6 @@ def median_vote(fit: ForestFit, X: Floats, folds: FoldList) -> CrossFit[MedianVo
     return CrossFit(MedianVote(fit.predictor), pool_held_out(len(X), folds, votes))
 
 
-def with_mean_of(
-    vote: CrossFit[MedianVote], fit: ForestFit, y: Floats, weights: Floats
-) -> CrossFit[MedianVote]:
-    """The median with the forest's own mean, which it falls short of where labels are skewed.
-
-    It is stretched away from a lower bound at which labels pile up, and otherwise moved.
-    """
-    known, forest, low = ~np.isnan(fit.held_out[:, 0]), vote.predictor.forest, natural_bounds(y)[0]
-    mean, median = (np.average(each.held_out[known], axis=0, weights=weights[known]) for each in (fit, vote))
-    stretch = 1 + ((mean - median) / (median - low + 1e-300)).clip(0, 1)
-    offset = mean - stretch * median
-    moved = replace(forest, intercept=offset + stretch * forest.intercept, leaves=stretch * forest.leaves)
-    return CrossFit(MedianVote(moved), offset + stretch * vote.held_out)
-
-
 @dataclass(frozen=True, eq=False)
 class Hurdle:
     """The chance that a label leaves the pile at `pile`, from its `logit`, times how far it then goes."""

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from bagwise.data.arrays import Floats, Ints
+from bagwise.data.equality import tie_codes
 from bagwise.learners.crossfit import FoldList
 from bagwise.learners.error_scale import ErrorModel, fit_error_model
 from bagwise.learners.predictors import require
@@ -89,9 +90,12 @@ def _half_size(residuals: Floats, sizes: Floats, weights: Floats) -> float:
 def _coarsened(clues: Floats, residuals: Floats) -> Floats:
     """With the first clue, the prediction, in steps of a tenth of the typical error.
 
-    Leaving a bag out moves its prediction a little by its own label. Finer detail would give that away.
+    Leaving a bag out moves its prediction a little by its own label, which finer detail would give away.
+    So would a difference between bags whose other clues are equal.
     """
     clues, step = np.nan_to_num(clues), np.nanmean(np.abs(residuals)) / 10
+    ties = tie_codes(clues[:, 1:].round(4))
+    clues[:, 0] = (np.bincount(ties, clues[:, 0]) / np.bincount(ties))[ties]
     if step > 0:
         center = np.median(clues[:, 0])
         clues[:, 0] = center + np.rint((clues[:, 0] - center) / step) * step

@@ -52,7 +52,7 @@ _HOMES = {
 }
 _MODULES = ("kernels", "plot", "properties")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [*_HOMES, *_MODULES]
 
 

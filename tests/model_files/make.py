@@ -11,6 +11,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -202,6 +203,20 @@ def level_table(high, n_per_level, seed):
     )
 
 
+def shop_table(n_items, n_points, seed):
+    """Fourteen shops that differ in mean and noise, on successive days. Most days have no `sales` at all."""
+    rng, item = np.random.default_rng(seed), np.arange(n_items).repeat(n_points)
+    shop, on = np.arange(n_items) % 14, rng.random(n_items) < 0.3
+    y = rng.normal(3 * np.sin(shop), np.where(shop % 2, 0.1, 1))
+    table = {"shop": [f"s{k}" for k in shop], "on": 1.0 * on, "y": y, "sales": on * (10 + y)}
+    table |= {
+        "growth": rng.normal(np.arange(n_items) / 10, 0.1),
+        "day": [date(2024, 1, 1) + timedelta(k) for k in range(n_items)],
+    }
+    table = pl.DataFrame(table)[item].with_columns(x=rng.normal(y[item]))
+    return _rounded(table if n_points == 1 else table.with_columns(bag=item + 1000 * seed))
+
+
 def _with_new(training, n, new):
     """A training table and its queries: its first n items, which a model may remember, and new ones."""
     seen = training.filter(pl.col("bag") < training["bag"][0] + n) if "bag" in new else training[:n]
@@ -226,6 +241,9 @@ def tables():
         "few_rows": _with_new(row_table(20, 11), 4, new_rows),
         "many_rows": _with_new(row_table(300, 12), 4, new_rows),
         "visits": _with_new(visits, 6, new_rows),
+        "shops": _with_new(shop_table(168, 1, 14), 6, shop_table(8, 1, 15)),
+        "few_shops": _with_new(shop_table(42, 1, 18), 6, shop_table(8, 1, 15)),
+        "shop_bags": _with_new(shop_table(98, 4, 16), 2, shop_table(6, 2, 17)),
         "levels": (levels, levels[::7]),
         "full_levels": (full_levels, full_levels[::151]),
     }
@@ -235,6 +253,7 @@ def unfamiliar(table):
     """The same queries with gaps, unseen categories and values far out of range."""
     row = pl.int_range(pl.len())
     odd = {"x": (None, 60.0), "kind": (None, "new"), "code": (None, "new"), "day": (None, date(2040, 6, 1))}
+    odd["shop"] = (None, "new")
     return table[:10].with_columns(
         pl.when(row == k).then(pl.lit(gap)).when(row == k + 5).then(pl.lit(far)).otherwise(name).alias(name)
         for k, (name, (gap, far)) in enumerate(odd.items())
@@ -468,8 +487,41 @@ def command_cases():
     }
 
 
+def added_cases():
+    """With the types and fields that release 0.2.0 added to the format."""
+    repeated, forward = (
+        splitters.RepeatedKFold(n_splits=2, n_repeats=1, random_state=0),
+        splitters.TimeSeriesSplit(3),
+    )
+    stratified = splitters.RepeatedStratifiedKFold(n_splits=2, n_repeats=1, random_state=0)
+    ridge = partial(DistributionRidge, solver="features", n_components=16)
+    return {
+        "added_visits": on_rows(MeanVarianceRegressor(cv=2), "shop on", "shops", target="sales"),
+        "added_shop_bags": on_bags(MeanVarianceRegressor(cv=repeated), "shop", "shop_bags", target="y"),
+        "added_shops": on_rows(MeanVarianceRegressor(cv=2), "shop growth", "few_shops", target="y"),
+        "added_muted": on_rows(PropertyRegressor("std", cv=forward), "shop day", "shops", target="y"),
+        "added_trend": replace(
+            on_bags(ridge(), "x day", "shop_bags", target="growth"),
+            before_saving=lambda model, X: setattr(model, "seen", X[:1].table()),
+        ),
+        "added_ridge_strata": on_bags(ridge(), "on", "shop_bags", target="sales"),
+        "added_codes": on_bags(ridge(cv=splitters.LeavePOut(1)), "x code", integer_names=[7, 3], target="y"),
+        "added_classifier": on_bags(
+            BagClassifier(effort="low", cv=stratified), "x day", "few_bags", target="grade"
+        ),
+        "added_command": on_bags(
+            "@points.csv --labels @labels.csv --bag bag --weight weight --target y --sampled",
+            "x",
+            "few_bags",
+            weights="weight",
+            target="y",
+        ),
+    }
+
+
 def cases():
-    return kernel_cases() | blend_cases() | mean_variance_cases() | property_cases() | command_cases()
+    first = kernel_cases() | blend_cases() | mean_variance_cases() | property_cases() | command_cases()
+    return first | added_cases()
 
 
 # Writing

@@ -96,4 +96,6 @@ def plain(value):
     if isinstance(value, dict):
         return {str(key): plain(item) for key, item in value.items()}
     arguments = inspect.signature(type(value)).parameters
-    return {"class": type(value).__name__} | {name: plain(getattr(value, name)) for name in arguments}
+    return {"class": type(value).__name__} | {
+        name: plain(getattr(value, name)) for name in arguments if hasattr(value, name)
+    }

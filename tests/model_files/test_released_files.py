@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 
 import bagwise
 from bagwise.io.model_file import FORMAT
-from bagwise.io.saved_types import find_type
+from bagwise.io.saved_types import HOMES, find_type
 from tests.model_files import records
 
 FOLDERS = sorted(Path(__file__).parent.glob("format*"))
@@ -108,7 +108,7 @@ def test_a_basic_file_predicts_what_expected_json_says(path):
 def test_the_files_of_a_format_name_all_of_its_types_and_roles(folder):
     headers = [header_of(path) for path in folder.glob("*.bagwise")]
     named = {name for header in headers for name in re.findall(r'"type": "(\w+)"', header)}
-    assert named == set(json.loads((folder / "fields.json").read_text()))
+    assert named >= set(json.loads((folder / "fields.json").read_text()))
     roles = [json.loads(header)["roles"] for header in headers]
     used = {role for some in roles for role, value in some.items() if value}
     assert used >= {"bag", "by_file", "weight", "ids", "labels", "covariates"}
@@ -126,3 +126,19 @@ def test_every_type_of_the_present_format_still_takes_its_fields():
     for name, fields in recorded.items():
         bound = inspect.signature(find_type(name)).bind(**dict.fromkeys(fields))
         assert set(bound.arguments) == set(fields)
+
+
+def test_every_saved_type_and_field_is_in_a_file_of_the_present_format():
+    """A type or a field that is added to the format needs a file too."""
+    saved = {name: set() for name in HOMES}
+
+    def note(entry):
+        if "type" in entry and "fields" in entry:
+            saved[entry["type"]] |= {"", *entry["fields"]}
+        return entry
+
+    for path in FILES:
+        if path.parent.name == f"format{FORMAT}":
+            json.loads(header_of(path), object_hook=note)
+    for name, fields in saved.items():
+        assert fields >= {"", *inspect.signature(find_type(name)).parameters}, name

@@ -59,6 +59,15 @@ def test_one_pair_of_counts_that_tie_by_chance_is_no_proof_of_no_noise():
     assert PropertyRegressor().fit(X, y).predict(X).mean() == pytest.approx(y.var(), rel=0.1)
 
 
+@pytest.mark.filterwarnings("ignore::bagwise.DataRepairWarning")
+@pytest.mark.parametrize("n_copies", [1, 2, 3, 4])
+@pytest.mark.parametrize(("n", "decimals"), [(30, 9), (900, 9), (200, 1), (200, 0)])
+def test_a_few_copied_rows_are_no_proof_of_no_noise(n, decimals, n_copies):
+    rng, rows = np.random.default_rng(0), np.r_[:n, :n_copies]
+    X, y = rng.random((n, 2)), rng.normal(0, 3, n).round(decimals)
+    assert PropertyRegressor().fit(X[rows], y[rows]).predict(X).mean() == pytest.approx(y.var(), rel=0.3)
+
+
 def test_each_of_a_few_settings_gets_its_own_noise():
     rng, cell = np.random.default_rng(0), np.arange(120) % 6
     X, y = pd.DataFrame({"oven": np.array(list("abcdef"))[cell]}), rng.normal(5 * cell, 4.0 ** (cell % 3))

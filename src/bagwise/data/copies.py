@@ -41,7 +41,7 @@ class _Entries:
         tied = self.repeats > 1
         commonest, suspect = self.spread.max() / len(tied), tied.sum() >= _MANY_TWINS
         suspect |= not classes and tied.mean() < 0.5
-        return bool(suspect and not self.n_varied and commonest ** tied.sum() < 1e-3)
+        return bool(suspect and not self.n_varied and commonest ** tied.sum() < 5e-3)
 
     def _by_chance(self) -> float:
         """The equal pairs within sites to expect, from how often neighbouring values meet in a site."""

@@ -101,7 +101,7 @@ class Validation:
         return _usable(folds)
 
     def take(self, positions: Ints) -> "Validation":
-        """The plan for these items. One that is taken twice counts as two; see `tied`."""
+        """The plan for these items. One that is taken twice counts as two."""
         units, crossed, strata = (
             None if codes is None else codes[positions] for codes in (self.units, self.crossed, self.strata)
         )
@@ -110,10 +110,6 @@ class Validation:
         return replace(
             self, n_items=len(positions), units=units, crossed=crossed, splits=splits, strata=strata
         )
-
-    def tied(self, codes: Ints) -> "Validation":
-        """The plan in which items that share one of these codes also stay together."""
-        return replace(self, units=merge_groups(self.units, _tying(codes)))
 
     def _of_units(self, n_folds: int, blocks: Ints | None) -> Folds:
         if self.splits is not None:

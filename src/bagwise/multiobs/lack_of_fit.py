@@ -10,6 +10,8 @@ from bagwise.multiobs.targets import Targets
 _PRIOR_SITES = 3
 # A difference is clear beyond this many standard errors.
 _CLEAR = 3
+# A twin or two may be copies, too few to be found out. No replicate counts for more than this chance.
+_COPY_CHANCE = 0.05
 
 
 def _freedom(values: Floats, weights: Floats) -> float:
@@ -32,7 +34,7 @@ def _evidence(own: Targets, paired: Floats, borrowed: Targets, level: float, tie
     if own.values.min() >= 0 and level > own.values.mean():
         freedom = _freedom(borrowed.values, borrowed.weights), _freedom(own.values, own.weights)
         chance = min(chance, fdtrc(*freedom, level / max(own.values.mean(), 1e-30 * level)))
-    least = own.weights.sum() * np.log(tie_chance)
+    least = own.weights.sum() * np.log(max(tie_chance, _COPY_CHANCE))
     return float(max(0, -ndtri_exp(max(np.log(chance + 1e-300), least))))
 
 

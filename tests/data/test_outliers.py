@@ -33,3 +33,13 @@ def test_a_rare_population_and_labels_that_replicates_confirm_stay():
     y = np.random.default_rng(0).normal(size=90)
     assert not find_outliers(np.r_[y, 1000 + y[:5]]).any()
     assert not find_outliers(np.r_[y, 1000 + y[:3]], np.arange(93) // 3).any()
+
+
+def test_far_labels_stay_where_the_features_are_as_unusual():
+    rng = np.random.default_rng(0)
+    size, flag = np.r_[rng.uniform(1, 2, 99), 500], 1.0 * (np.arange(100) < 2)
+    X, noise = np.column_stack([size, flag]), rng.normal(0, 0.1, 100)
+    assert not find_outliers(size + noise, features=lambda: X).any()
+    assert not find_outliers(300 * flag + noise, features=lambda: X).any()
+    assert find_outliers(np.roll(size, 50) + noise, features=lambda: X).sum() == 1
+    assert find_outliers(np.r_[noise[:99], -999], features=lambda: X).sum() == 1

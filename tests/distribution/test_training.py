@@ -115,3 +115,9 @@ def test_score_refuses_labels_in_another_order(model):
     bags, y = Bags(list(BAGS), ids=ids), pd.Series(labels_for(model), ids)
     with pytest.raises(ValueError, match="another order"):
         clone(model).fit(bags, y).score(bags, y[::-1])
+
+
+def test_a_giant_bag_may_have_a_giant_label():
+    rng = np.random.default_rng(0)
+    bags = [rng.random((size, 1)) for size in [*rng.integers(5, 15, 59), 3000]]
+    assert np.isfinite(DistributionRidge().fit(bags, [bag.sum() for bag in bags]).held_out_).all()

@@ -1,6 +1,7 @@
 """Labels that are out of all proportion, such as a misplaced decimal point or -999 for "unknown"."""
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -46,21 +47,36 @@ def _far_above(labels: Floats) -> Bools:
     return np.zeros(n, bool)
 
 
-def _outlying(labels: Floats, ties: Ints | None) -> Bools:
-    if len(labels) < _FEWEST:
+def _stand_apart(far: Bools, features: Floats) -> bool:
+    """Whether a column sets these items apart too: several by any gap, or one by the others' range."""
+    (low, high), (least, most) = (
+        (np.fmin.reduce(part), np.fmax.reduce(part)) for part in (features[~far], features[far])
+    )
+    gaps = np.fmax(least - high, low - most)
+    return bool((gaps > (0 if far.sum() > 1 else np.where(high > low, high - low, np.inf))).any())
+
+
+def _outlying(labels: Floats, ties: Ints | None, features: Callable[[], Floats] | None) -> Bools:
+    if len(labels) < _FEWEST or not (far := _far_above(labels) | _far_above(-labels)).any():
         return np.zeros(len(labels), bool)
-    far = _far_above(labels) | _far_above(-labels)
-    if ties is None or not far.any():
+    coded = any(_MISSING_CODE.fullmatch(str(abs(label))) for label in np.unique(labels[far]))
+    if features is not None and not coded and _stand_apart(far, features()):
+        return np.zeros(len(labels), bool)
+    if ties is None:
         return far
-    # Replicates that are all far confirm each other.
     sizes = np.bincount(ties)
     return far & ~((sizes > 1) & (np.bincount(ties, far) == sizes))[ties]
 
 
-def find_outliers(labels: Floats, ties: Ints | None = None) -> Bools:
-    """Which items have an outlying label in any target. Items that share a code of `ties` are replicates."""
+def find_outliers(
+    labels: Floats, ties: Ints | None = None, features: Callable[[], Floats] | None = None
+) -> Bools:
+    """Which items have an outlying label in any target.
+
+    Far labels are real if their `features` are unusual too, or if all that share a code of `ties` are far.
+    """
     columns = labels.reshape(len(labels), -1).T
-    return np.logical_or.reduce([_outlying(column, ties) for column in columns])
+    return np.logical_or.reduce([_outlying(column, ties, features) for column in columns])
 
 
 def warn_of_outliers(labels: Floats, positions: Ints, ids: Array | None = None) -> None:

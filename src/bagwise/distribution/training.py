@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.bags import Bags
 from bagwise.data.copies import find_copies
 from bagwise.data.labels import check_classes, check_labels
 from bagwise.data.outliers import find_outliers, warn_of_outliers
@@ -13,6 +14,7 @@ from bagwise.data.source import BagSource, as_source, check_bag_metadata
 from bagwise.data.splits import make_seed
 from bagwise.data.validation import Validation
 from bagwise.distribution.fingerprints import equal_bags
+from bagwise.kernels.runs import PointSets
 
 # Fewer distinct bags than this cannot calibrate a 90% interval for a new one.
 _FEWEST_DISTINCT = 9
@@ -65,7 +67,7 @@ class Training:
         copies.warn(ids[weighted])
         originals[weighted], kept = weighted[copies.originals], weighted[~copies.dropped]
         if not classify:
-            far = find_outliers(labels[kept], equal[kept])
+            far = find_outliers(labels[kept], equal[kept], lambda: _sizes_and_means(source)[kept])
             warn_of_outliers(labels[kept[far]], kept[far], ids)
             kept = kept[~far]
         _require_bags(len(kept), fewest)
@@ -94,6 +96,15 @@ class Training:
     def for_all_bags(self, values: Floats) -> Floats:
         """From a row for each bag here, one for each bag given; NaN for those that were left out."""
         return np.vstack([values, np.full(values.shape[1], np.nan)])[self.rows]
+
+
+def _sizes_and_means(source: BagSource) -> Floats:
+    """Enough to tell whether a bag is as unusual as its label."""
+
+    def means(bags: Bags) -> Floats:
+        return PointSets.like(bags, np.nan_to_num(bags.table().values.astype(float))).means()
+
+    return np.column_stack([source.sizes, source.summarise(means)])
 
 
 def _require_bags(n_bags: int, fewest: int) -> None:

@@ -56,7 +56,9 @@ def _points(rows: Rows, active: Ints, ties: Ints) -> Ints:
 
 def _without_outliers(labels: LabelSets, items: Ints, rows: Rows, warn: bool) -> LabelSets:
     # A label that was counted twice is no slip.
-    far = find_outliers(labels.labels, items[labels.owners]) & (labels.counts == 1)
+    far = find_outliers(labels.labels, items[labels.owners], lambda: rows.values[labels.owners]) & (
+        labels.counts == 1
+    )
     if warn:
         warn_of_outliers(labels.labels[far], labels.owners[far], rows.ids)
     return labels.take(~far) if far.any() else labels

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bagwise import PropertyRegressor
+from bagwise import DataRepairWarning, PropertyRegressor
 from bagwise.data.encoder import UnfamiliarDataWarning
 from benchmarks import property_laws, property_tables
 from benchmarks.noise_families import FAMILIES, simulate, waves
@@ -77,6 +77,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--only", nargs="+", metavar="SECTION")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", DataRepairWarning)  # Some real tables hold copies.
     tables, seeds = options.data / "tables", range(options.seeds)
     sections = {
         "families": lambda: families(seeds),

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bagwise import MeanVarianceRegressor
+from bagwise import DataRepairWarning, MeanVarianceRegressor
 from bagwise.data.encoder import UnfamiliarDataWarning
 from benchmarks.peers.quantile_conformal import conformal_quantile_intervals
 from benchmarks.peers.two_stage import TwoStage
@@ -127,7 +127,8 @@ def against_ngboost(folder, names=("protein", "diamonds", "nycflights13")):
 
 
 def main(folder, *wanted):
-    # A test fold may hold a rare category or an extreme value.
+    # A test fold may hold a rare category or an extreme value, and some tables hold copies.
+    warnings.simplefilter("ignore", DataRepairWarning)
     warnings.simplefilter("ignore", UnfamiliarDataWarning)
     sections = {
         "uci": lambda: real_tables(folder, NGBOOST_NLL),

@@ -25,6 +25,8 @@ _MAX_GROUP = 100
 # Up to this many rows, an exact fit must halve the held-out error to be chosen. In simulations of 20 to 100
 # rows, with and without signal, new rows were predicted best from 16 to 32.
 _CAUTION = 24
+# An error with this many degrees of freedom is never near zero by chance, and more must not count for it.
+_ENOUGH_FREEDOM = 12
 
 
 @dataclass(frozen=True)
@@ -197,7 +199,7 @@ def _upper_bound(spectrum: Floats, alphas: Floats, n_residuals: int) -> Floats:
     """
     spectrum = np.pad(spectrum[::-1], (0, max(0, n_residuals - len(spectrum))))[: max(1, n_residuals)]
     left = (alphas / (spectrum[:, None] + alphas)) ** 2
-    freedom = left.sum(axis=0) ** 2 / (left**2).sum(axis=0)
+    freedom = np.minimum(left.sum(axis=0) ** 2 / (left**2).sum(axis=0), _ENOUGH_FREEDOM)
     return freedom / chdtri(freedom, 0.95)
 
 

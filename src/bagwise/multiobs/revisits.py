@@ -135,8 +135,9 @@ def fit_revisits(
         return labels - means - factor * others.n * (others.mean - means), noise_of_others * (1 + factor)
 
     ratio, gain = _likeliest(_RATIOS, left_out, weights)
-    # The gain must pay for one parameter, and for a mean that was fitted without a fifth of the data.
-    if sets.sizes.sum() < _CROWDED * len(runs.n) and gain < max(0.03, 1 / n_labels):
+    # The gain must pay for a mean that was fitted without a fifth of the data, and for one parameter: the
+    # more so, the fewer of all labels these are, as they then speak for points that may be unlike theirs.
+    if sets.sizes.sum() < _CROWDED * len(runs.n) and gain < max(0.03, sets.sizes.sum() / n_labels**2):
         return None
     plan, (misses, variances) = (
         Validation(len(places), seed=seed).joined(None if groups is None else groups[places]),

@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.truth.invariance import ESTIMATORS, changes
 from benchmarks.truth.run import cells, fails, measure
+from benchmarks.truth.traits import crossed
 
 _SIZE, _SUBJECTS_PER_TRAIT = 200, 3
 
@@ -34,3 +35,13 @@ def test_figures_lie_in_their_ranges(subject, trait, n):
 @pytest.mark.parametrize("subject", ESTIMATORS)
 def test_answers_are_invariant(subject):
     assert [figure for figure in changes(subject, 0) if fails(figure)] == []
+
+
+@pytest.mark.parametrize("seed", [100, 103])
+def test_repeats_in_several_batches_are_not_taken_for_curves(seed):
+    """Many statistics of few items, each measured four times, offer a smoother much to overfit."""
+    figures = {
+        figure.name: figure.value for figure in measure("MeanVarianceRegressor on bags", crossed, 400, [seed])
+    }
+    assert figures["held-out / new error"] > 0.92
+    assert figures["error / allowed"] < 0.7

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.data.equality import tie_codes
 from bagwise.learners.blending import blend_weights, fit_constant, fit_credibility, turns
 from bagwise.learners.boosting import Stopping, fit_boosting
 from bagwise.learners.crossfit import CrossFit, FoldList, alongside, pool_held_out, unit_weights
@@ -170,7 +171,10 @@ def _fit_forest(task: Task, n_jobs: int) -> CrossFit[TreeEnsemble]:
 
 def _fit_splines(task: Task, weights: Floats, n_jobs: int | None) -> CrossFit[Spline]:
     def fit(rows: Ints | slice, folds: FoldList) -> CrossFit[Spline]:
-        return fit_splines(task.dense[rows], task.y[rows], weights[rows], folds, sources=task.sources)
+        # Rows at one point share whatever no curve explains, so they are not several witnesses to a curve.
+        points = tie_codes(X := task.dense[rows])
+        blocks = points if points.max() + 1 < len(X) else None
+        return fit_splines(X, task.y[rows], weights[rows], folds, sources=task.sources, blocks=blocks)
 
     if len(task.y) > _SMALL:
         return fit(slice(None), task.folds)

@@ -134,3 +134,20 @@ def test_a_bias_that_could_not_be_measured_is_not_reported_as_none():
     found = PropertyRegressor().fit(rng.random((25, 2)), rng.normal(size=25)).diagnostics_
     assert np.isnan(found.bias)
     assert "to measure a bias" in str(found)
+
+
+def test_a_level_seen_once_gets_the_error_of_one_label_and_not_that_of_a_new_level():
+    rng, n = np.random.default_rng(0), 2400
+    effects = rng.normal(0, 1.5, n // 3)
+
+    def draw():
+        level, x = rng.integers(len(effects), size=n), rng.random(n)
+        X = pd.DataFrame({"x": x, "shop": [f"s{k}" for k in level]})
+        return X, x + effects[level] + rng.normal(0, 0.4, n)
+
+    (X, y), (new, truth) = draw(), draw()
+    once = (new["shop"].map(X["shop"].value_counts()) == 1).to_numpy()
+    model = MeanVarianceRegressor().fit(X, y)
+    mean, std = model.predict(new[once], return_std=True)
+    assert np.sqrt(np.mean(std**2) / np.mean((mean - truth[once]) ** 2)) == pytest.approx(1, abs=0.25)
+    assert model.predict_noise_std(new[once]).mean() == pytest.approx(0.4, rel=0.2)

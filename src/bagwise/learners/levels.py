@@ -24,9 +24,11 @@ class LevelFit(CrossFit[Spline]):
     """A row that no fold tests has its fitted effects in `held_out`.
 
     `excess` is the posterior variance of each row's held-out effects, as a share of that of its noise.
+    `doubts` gives it for a new row of unit weight. An unseen level gets the rows' average there.
     """
 
     excess: Floats
+    doubts: Spline
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class _Effects(NamedTuple):
     of_levels: Floats
     held_out: Floats
     excess: Floats
+    doubts: Floats
 
 
 def _best_effects(category: _Category, y: Floats, folds: FoldList) -> _Effects | None:
@@ -77,7 +80,9 @@ def _best_effects(category: _Category, y: Floats, folds: FoldList) -> _Effects |
     offsets[untested] = effects[category.codes[untested]]
     masses = [seen[0][category.codes[test], None] for seen, (_, test) in zip(totals, folds, strict=True)]
     excess = np.nan_to_num(weights / (pool_held_out(len(y), folds, masses)[:, 0] + prior))
-    return _Effects(effects, offsets, excess)
+    mass = category.totals(slice(None))[0]
+    doubts = 1 / (mass + prior)
+    return _Effects(effects, offsets, excess, np.where(mass > 0, doubts, doubts[category.codes].mean()))
 
 
 def fit_levels(
@@ -95,5 +100,6 @@ def fit_levels(
     if not found:
         return None
     terms = tuple(Term((column,), (np.arange(-1.0, len(found[column].of_levels) - 1),)) for column in found)
-    effects, offsets, excesses = zip(*found.values(), strict=True)
-    return LevelFit(Spline(terms, effects, 0.0), np.sum(offsets, axis=0)[:, None], np.sum(excesses, axis=0))
+    effects, offsets, excesses, doubts = zip(*found.values(), strict=True)
+    held_out, excess = np.sum(offsets, axis=0)[:, None], np.sum(excesses, axis=0)
+    return LevelFit(Spline(terms, effects, 0.0), held_out, excess, Spline(terms, doubts, 0.0))

@@ -337,7 +337,7 @@ def fit_level_effects(
     targets, constant, _, scale = _normalize(y, weights, link)
     if (fit := _levels(X, _Problem(targets, weights, LINKS[link], None), constant, sources, folds)) is None:
         return None
-    return LevelFit(fit.predictor.scaled(scale, 0), fit.held_out * scale, fit.excess)
+    return LevelFit(fit.predictor.scaled(scale, 0), fit.held_out * scale, fit.excess, fit.doubts)
 
 
 def minimize_over_splines(

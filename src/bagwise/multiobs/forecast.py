@@ -55,7 +55,8 @@ class Forecast:
 class Forecaster:
     """Models of (label - `center`) / `unit`. `noise` is None if too little data could tell it apart.
 
-    The `levels` of large categories add to the mean. `donors` are a few training rows.
+    The `levels` of large categories add to the mean, and `level_doubts` about them are the last clue to its
+    error. `donors` are a few training rows.
     """
 
     center: float
@@ -66,6 +67,7 @@ class Forecaster:
     noise: Mixture | None
     levels: Spline | None = None
     donors: Floats | None = None
+    level_doubts: Spline | None = None
 
     def __post_init__(self) -> None:
         require(np.isfinite(self.center) and 0 < self.unit < np.inf, self, "center or unit")
@@ -73,6 +75,7 @@ class Forecaster:
         require(isinstance(self.visited, Visited), self, "visited")
         require(isinstance(self.noise, Mixture | None), self, "noise")
         require(isinstance(self.levels, Spline | None), self, "levels")
+        require(isinstance(self.level_doubts, Spline | None), self, "level_doubts")
         require(self.donors is None or is_array(self.donors, np.floating, None, None), self, "donors")
 
     def _summary(self, features: Features, n_jobs: int | None, doubts: bool) -> Floats:
@@ -104,7 +107,10 @@ class Forecaster:
         block[0], block[3] = summary[:, 0], 0
         if errors:
             summary[places >= 0, 1:] = self.visited.doubts[places[places >= 0]]
-            block[1] = self.errors.scale.predict(np.hstack([summary, features.for_splines[0]]), n_jobs)
+            clues = [summary, coded := features.for_splines[0]]
+            if self.level_doubts is not None:
+                clues.append(np.log1p(self.level_doubts.predict(coded, n_jobs)))
+            block[1] = self.errors.scale.predict(np.hstack(clues), n_jobs)
             if noise and self.noise is not None:
                 block[2] = predict_noise(self.noise, features, block[0], block[1], n_jobs) + RESOLUTION**2
             # Past the range of the training data the error grows, by the labels' own spread at most.

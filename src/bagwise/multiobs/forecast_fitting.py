@@ -9,7 +9,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.equality import first_of
 from bagwise.data.progress import report
 from bagwise.distribution.encoding import spread_positions
-from bagwise.learners.crossfit import CrossFit, alongside
+from bagwise.learners.crossfit import CrossFit, alongside, unit_weights
 from bagwise.learners.error_scale import ErrorModel, cross_fit_errors
 from bagwise.learners.levels import LevelFit
 from bagwise.learners.mean import MeanFit, Task, fit_mean
@@ -92,11 +92,15 @@ def _fit_errors(
 
 
 def _fit_errors_and_revisits(
-    design: Design, places: Places, features: Features, summary: Floats, n_jobs: int
+    design: Design, places: Places, features: Features, summary: Floats, levels: LevelFit | None, n_jobs: int
 ) -> tuple[CrossFit[ErrorModel], Revisits | None]:
     sizes = places.mean(np.abs(places.sets.labels[:, 0] - summary[places.sets.owners, 0]))
     coded, sources = _for_later_rows(features, sizes, places, steady=True).for_splines
     clues, factors = np.hstack([summary, coded]), _N_SUMMARIES + np.flatnonzero(sources == FACTOR)
+    if (
+        levels is not None
+    ):  # Or the scale would learn which levels were unseen in their folds, as none now is.
+        clues = np.column_stack([clues, np.log1p(levels.excess / unit_weights(places.masses, len(places)))])
     revisits, groups = None, None if design.rows.groups is None else design.rows.groups[places.rows]
     if places.recurring and places.tested.all():
         labelled = (clues, places.sets, places.weights, places.validation.seed, n_jobs)
@@ -124,7 +128,7 @@ def fit_forecaster(design: Design, n_jobs: int | None, verbose: bool) -> CrossFi
     means = np.c_[summary[:, 0], mean.smooth][at]
     excess = np.zeros(len(at)) if levels is None else levels.excess[at]
     calibrated, study = alongside(
-        partial(_fit_errors_and_revisits, design, places, features, summary),
+        partial(_fit_errors_and_revisits, design, places, features, summary, levels),
         partial(study_noise, replace(design, validation=plan), means, known[at], excess),
         n_jobs,
     )
@@ -132,7 +136,7 @@ def fit_forecaster(design: Design, n_jobs: int | None, verbose: bool) -> CrossFi
     visited = Visited.record(rows.values[places.rows[first]], summary[first, 1:], revisits)
     noise = None if study is None else fit_noise(study, summary[at, 0], errors.held_out[at, 0], n_jobs)
     donors = rows.values[places.rows[spread_positions(len(places), _N_DONORS, places.validation.seed)]]
-    effects = (None if levels is None else levels.predictor, donors)
+    effects = (None, donors, None) if levels is None else (levels.predictor, donors, levels.doubts)
     held_out = (
         center + unit * np.append(np.where(known, summary[:, 0], np.nan), np.nan)[at[design.originals], None]
     )

@@ -26,6 +26,9 @@ from bagwise.multiobs.visited import Revisits, Visited
 # The mean and the two doubts about it come before a row's own columns among the clues to its error.
 _N_SUMMARIES = 3
 _N_DONORS = 32
+# With more doubt than this, a level's few rows are predicted from each other. Their errors then mirror each
+# other, which would pass for a noise of that level's own.
+_SPARSE = 0.1
 
 
 def _standardize(labels: Floats) -> tuple[float, float]:
@@ -101,6 +104,8 @@ def _fit_errors_and_revisits(
         levels is not None
     ):  # Or the scale would learn which levels were unseen in their folds, as none now is.
         clues = np.column_stack([clues, np.log1p(levels.excess / unit_weights(places.masses, len(places)))])
+        if np.median(levels.excess) > _SPARSE:
+            clues[:, factors] = -1
     revisits, groups = None, None if design.rows.groups is None else design.rows.groups[places.rows]
     if places.recurring and places.tested.all():
         labelled = (clues, places.sets, places.weights, places.validation.seed, n_jobs)

@@ -45,3 +45,7 @@ def test_repeats_in_several_batches_are_not_taken_for_curves(seed):
     }
     assert figures["held-out / new error"] > 0.92
     assert figures["error / allowed"] < 0.7
+
+
+def test_intervals_do_not_hang_on_the_last_bit_of_tied_statistics():
+    assert max(figure.value for figure in changes("BagRegressor", 100) if "weights" in figure.name) < 1e-6

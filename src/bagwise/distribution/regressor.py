@@ -141,6 +141,7 @@ def _clues(stack: Stack, rows: Floats, votes: Floats) -> Floats:
     statistics = stack.views.statistics(rows)
     chosen = statistics[:, features.of_kind("mean", "spread")]
     shared = np.column_stack([np.abs(statistics).mean(axis=1), chosen[:, : 2 * _STATISTICS_AS_CLUES]])
+    shared = shared.round(9)  # Values that tie must tie whatever the order of adding.
     return np.dstack([blend, dissent, np.repeat(shared[:, None], blend.shape[1], axis=1)])
 
 

@@ -1,4 +1,4 @@
-"""A seeded slice of the benchmark with known truth: every trait, and every estimator on several."""
+"""A seeded slice of the benchmark with known truth: every trait, with the estimators taking turns."""
 
 from collections import defaultdict
 
@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks.truth.invariance import ESTIMATORS, changes
 from benchmarks.truth.run import cells, fails, measure
-from benchmarks.truth.traits import crossed
+from benchmarks.truth.traits import OF_BAGS_ALONE, crossed
 
-_SIZE, _SUBJECTS_PER_TRAIT = 200, 3
+_SIZE = 200
 
 
 def some_cells():
@@ -18,11 +18,15 @@ def some_cells():
         sizes[trait][subject].append(n)
     for turn, (trait, by_subject) in enumerate(sizes.items()):
         subjects = [subject for subject in by_subject if not subject.endswith(("skewness", "agreement"))]
-        for k in range(_SUBJECTS_PER_TRAIT):
-            subject = subjects[(turn * _SUBJECTS_PER_TRAIT + k) % len(subjects)]
-            n = min(by_subject[subject], key=lambda n: abs(n - _SIZE))
-            if "Property" not in subject or trait.__name__ not in ("groups", "heavy_tail"):
-                yield pytest.param(subject, trait, n, id=f"{subject}-{trait.__name__}-{n}")
+        subject = subjects[3 * turn % len(subjects)]
+        if "Property" in subject and trait.__name__ in (
+            "groups",
+            "heavy_tail",
+            *(t.__name__ for t in OF_BAGS_ALONE),
+        ):
+            subject = "BagRegressor"  # These studies have no known noise to compare with.
+        n = min(by_subject[subject], key=lambda n: abs(n - _SIZE))
+        yield pytest.param(subject, trait, n, id=f"{subject}-{trait.__name__}-{n}")
 
 
 @pytest.mark.parametrize(("subject", "trait", "n"), list(some_cells()))

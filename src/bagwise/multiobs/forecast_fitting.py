@@ -28,7 +28,7 @@ _N_SUMMARIES = 3
 _N_DONORS = 32
 # With more doubt than this, a level's few rows are predicted from each other. Their errors then mirror each
 # other, which would pass for a noise of that level's own.
-_SPARSE = 0.1
+_SPARSE = 0.35
 
 
 def _standardize(labels: Floats) -> tuple[float, float]:

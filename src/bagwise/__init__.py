@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bagwise.distribution.regressor import BagRegressor
     from bagwise.distribution.ridge import DistributionRidge
     from bagwise.distribution.size_curve import bag_size_curve
-    from bagwise.io.model_file import load, save
+    from bagwise.io.models.file import load, save
     from bagwise.io.scan import ScannedBags, ScannedRows, scan_bags, scan_labeled_bags, scan_rows
     from bagwise.kernels.gram import set_kernel
     from bagwise.multiobs.mean_variance import MeanVarianceRegressor, nll_scorer
@@ -41,10 +41,10 @@ _HOMES = {
     "UnfamiliarDataWarning": "data.encoder",
     "bag_size_curve": "distribution.size_curve",
     "labeled_bags": "data.labeled",
-    "load": "io.model_file",
+    "load": "io.models.file",
     "meta_samples": "multiobs.samplers",
     "nll_scorer": "multiobs.mean_variance",
-    "save": "io.model_file",
+    "save": "io.models.file",
     "scan_bags": "io.scan",
     "scan_labeled_bags": "io.scan",
     "scan_rows": "io.scan",

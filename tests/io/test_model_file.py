@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
 
 import bagwise
-from bagwise.io import model_file
+from bagwise.io.models import file as model_file
 from tests.model_files.make import METHODS, fitted, points
 
 

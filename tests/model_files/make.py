@@ -32,8 +32,8 @@ from bagwise import (
     properties,
 )
 from bagwise.cli import main as command_line
-from bagwise.io.model_file import FORMAT
-from bagwise.io.saved_types import HOMES, find_type
+from bagwise.io.models.file import FORMAT
+from bagwise.io.models.saved_types import HOMES, find_type
 from bagwise.multiobs import samplers
 from bagwise.multiobs.statistics import Excess
 from tests.model_files import records

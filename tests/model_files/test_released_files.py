@@ -12,8 +12,8 @@ from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator
 
 import bagwise
-from bagwise.io.model_file import FORMAT
-from bagwise.io.saved_types import HOMES, find_type
+from bagwise.io.models.file import FORMAT
+from bagwise.io.models.saved_types import HOMES, find_type
 from tests.model_files import records
 
 FOLDERS = sorted(Path(__file__).parent.glob("format*"))

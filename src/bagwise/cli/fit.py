@@ -10,7 +10,7 @@ from bagwise.cli.request import Request, check_outputs
 from bagwise.cli.terminal import note, progress, say
 from bagwise.cli.training import fitted_on_all, make_estimator
 from bagwise.io.folder import is_table_file
-from bagwise.io.model_file import write_model
+from bagwise.io.models.file import write_model
 from bagwise.io.sheet import FileError
 
 

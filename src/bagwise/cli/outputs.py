@@ -12,7 +12,7 @@ import polars as pl
 from bagwise.cli.reading.cells import tightest
 from bagwise.cli.terminal import end_progress, note
 from bagwise.data.arrays import Array
-from bagwise.io.fitted import made_up_item
+from bagwise.io.models.fitted import made_up_item
 from bagwise.io.sheet import counted
 from bagwise.io.writers import write_csv, write_table
 

@@ -16,7 +16,7 @@ from bagwise.cli.request import Source, check_outputs
 from bagwise.cli.terminal import note, progress
 from bagwise.data.encoder import UnfamiliarDataWarning
 from bagwise.data.table import as_table
-from bagwise.io.fitted import input_encoder
+from bagwise.io.models.fitted import input_encoder
 from bagwise.io.sheet import FileError, Sheet
 from bagwise.io.writers import table_format
 

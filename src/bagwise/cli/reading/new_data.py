@@ -17,9 +17,9 @@ from bagwise.cli.request import Source
 from bagwise.cli.terminal import progress
 from bagwise.data.table import Column
 from bagwise.io.columns import read_categories, read_column
-from bagwise.io.fitted import input_encoder, takes_bags
 from bagwise.io.folder import is_table_file
-from bagwise.io.model_file import read_model
+from bagwise.io.models.file import read_model
+from bagwise.io.models.fitted import input_encoder, takes_bags
 from bagwise.io.sheet import FileError, Sheet, listing, offer
 
 _ENTRY = re.compile(r"\[\d+\]$")

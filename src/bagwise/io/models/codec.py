@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from bagwise.data.arrays import Array
-from bagwise.io.saved_types import find_type, saved_name
+from bagwise.io.models.saved_types import find_type, saved_name
 
 ARRAY_KINDS = "biufUSMm"
 
@@ -66,7 +66,7 @@ class Packer:
         name = saved_name(type(value))
         if name is None and type(value).__module__.startswith("bagwise."):
             raise UnsavableError(
-                f"{where} holds a {type(value)}, which bagwise.io.saved_types does not list."
+                f"{where} holds a {type(value)}, which bagwise.io.models.saved_types does not list."
             )
         if name is None:
             what = getattr(value, "__name__", type(value).__name__)

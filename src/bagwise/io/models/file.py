@@ -11,12 +11,12 @@ import numpy as np
 import bagwise
 from bagwise.data.arrays import Array
 from bagwise.io.atomic import atomic_write
-from bagwise.io.codec import ARRAY_KINDS, Packer, unpack
-from bagwise.io.fitted import try_out, upgrade
-from bagwise.io.saved_types import UnknownTypeError
+from bagwise.io.models.codec import ARRAY_KINDS, Packer
+from bagwise.io.models.fitted import try_out
+from bagwise.io.models.formats import FORMAT, build_model
+from bagwise.io.models.saved_types import UnknownTypeError
 from bagwise.io.sheet import FileError
 
-FORMAT = 1
 MAX_JSON_BYTES = 64 << 20
 MAX_ARRAY_BYTES = 2 << 30
 
@@ -149,10 +149,7 @@ def _read(stream: IO[bytes], path: object) -> tuple[Any, dict[str, Any]]:
                 f"This is bagwise {bagwise.__version__}, which reads format {FORMAT}: upgrade it."
             )
         blob = _read_member(archive, "arrays.bin", MAX_ARRAY_BYTES, path)
-    model = unpack(header["model"], _views(header["arrays"], blob))
-    if not hasattr(model, "fit") or not header["model"].get("fitted"):
-        raise ValueError("it holds no fitted estimator")
-    upgrade(model)
+    model = build_model(header, _views(header["arrays"], blob))
     try_out(model)
     return model, _checked_roles(header["roles"])
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from bagwise import Bags
 from bagwise.kernels import GeneralizedT, Polynomial, RationalQuadratic
+from bagwise.multiobs.design.bag_rows import encode_bags
 
 RADIAL = {
     "gaussian": lambda r: np.exp(-(r**2) / 2),
@@ -72,3 +73,10 @@ def mean_task(sizes, seed=0):
 
 def rmse(predicted, y):
     return np.sqrt(np.mean((predicted - y) ** 2))
+
+
+def statistics_of(bags, y=None):
+    """The encoder of a model of rows, and its rows for these bags."""
+    y = np.full(len(bags), np.nan) if y is None else y
+    encoder, table, _ = encode_bags(bags, y, np.ones(len(bags)), 0, 1, "the model")
+    return encoder, table.values

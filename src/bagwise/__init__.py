@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from bagwise.io.scan import ScannedBags, ScannedRows, scan_bags, scan_labeled_bags, scan_rows
     from bagwise.kernels.gram import set_kernel
     from bagwise.multiobs.mean_variance import MeanVarianceRegressor, nll_scorer
-    from bagwise.multiobs.observations import Counts, Repeats
+    from bagwise.multiobs.properties.observations import Counts, Repeats
     from bagwise.multiobs.regressor import PropertyRegressor
-    from bagwise.multiobs.samplers import meta_samples
+    from bagwise.multiobs.sampling.samplers import meta_samples
 
 # Names load on first use, so that the command line's help need not wait for NumPy and scikit-learn.
 _HOMES = {
@@ -29,20 +29,20 @@ _HOMES = {
     "BagRegressor": "distribution.regressor",
     "BagSource": "data.source",
     "Bags": "data.bags",
-    "Counts": "multiobs.observations",
+    "Counts": "multiobs.properties.observations",
     "DataRepairWarning": "data.repairs",
     "DistributionRidge": "distribution.ridge",
     "MeanEmbedding": "distribution.embedding",
     "MeanVarianceRegressor": "multiobs.mean_variance",
     "PropertyRegressor": "multiobs.regressor",
-    "Repeats": "multiobs.observations",
+    "Repeats": "multiobs.properties.observations",
     "ScannedBags": "io.scan",
     "ScannedRows": "io.scan",
     "UnfamiliarDataWarning": "data.encoder",
     "bag_size_curve": "distribution.size_curve",
     "labeled_bags": "data.labeled",
     "load": "io.models.file",
-    "meta_samples": "multiobs.samplers",
+    "meta_samples": "multiobs.sampling.samplers",
     "nll_scorer": "multiobs.mean_variance",
     "save": "io.models.file",
     "scan_bags": "io.scan",
@@ -52,7 +52,7 @@ _HOMES = {
 }
 _MODULES = ("kernels", "plot", "properties")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [*_HOMES, *_MODULES]
 
 

@@ -1,6 +1,6 @@
 """The properties that `PropertyRegressor` can learn, as objects."""
 
-from bagwise.multiobs.derived import (
+from bagwise.multiobs.properties.derived import (
     CoefficientOfVariation,
     Correlation,
     Dispersion,
@@ -14,8 +14,8 @@ from bagwise.multiobs.derived import (
     StandardizedMoment,
     Std,
 )
-from bagwise.multiobs.losses import Loss
-from bagwise.multiobs.statistics import (
+from bagwise.multiobs.properties.losses import Loss
+from bagwise.multiobs.properties.statistics import (
     Agreement,
     CentralMoment,
     Covariance,

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from bagwise import Bags, MeanEmbedding, labeled_bags
 from bagwise.data.encoder import fit_encoder
 from bagwise.data.table import as_table
-from bagwise.distribution.features import fit_bag_features
+from tests.literal import statistics_of
 
 VALUES, OWNERS = np.random.default_rng(0).normal(size=(60, 3)), np.arange(60) // 10
 pytestmark = pytest.mark.parametrize("names", [[0, 1, 2], [2, 0, 1], [400, 500, 600], [1, 2, 3]], ids=str)
@@ -28,7 +28,7 @@ def test_rows(names):
 
 def test_bags(names):
     frame = pd.DataFrame(VALUES, columns=names)
-    features, _ = fit_bag_features(Bags.from_rows(frame[:48], np.arange(48) // 8))
+    features, _ = statistics_of(Bags.from_rows(frame[:48], np.arange(48) // 8))
     expected, turned = features.transform(Bags.from_rows(VALUES, OWNERS)), frame[names[::-1]]
     for bags in (
         Bags.from_rows(turned, OWNERS),

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bagwise.data.outliers import find_outliers
+from bagwise.data.outliers import find_outliers, natural_bounds
 
 
 @pytest.mark.parametrize(
@@ -43,3 +43,10 @@ def test_far_labels_stay_where_the_features_are_as_unusual():
     assert not find_outliers(300 * flag + noise, features=lambda: X).any()
     assert find_outliers(np.roll(size, 50) + noise, features=lambda: X).sum() == 1
     assert find_outliers(np.r_[noise[:99], -999], features=lambda: X).sum() == 1
+
+
+def test_only_a_point_mass_makes_a_bound():
+    y = np.random.default_rng(0).normal(size=(100, 1))
+    bounds = natural_bounds(np.hstack([y, y.clip(min=0), y.clip(-1, 1)]))
+    assert bounds.tolist() == [[-np.inf, 0, -1], [np.inf, np.inf, 1]]
+    assert natural_bounds(np.arange(100.0)[:, None] % 5 + [0, 1]).tolist() == [[0, -np.inf], [np.inf, np.inf]]

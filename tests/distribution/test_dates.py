@@ -19,9 +19,9 @@ from bagwise import (
     save,
     scan_bags,
 )
-from bagwise.distribution.encoding import fair_sample, fit_bag_encoder
-from bagwise.distribution.features import fit_bag_features
+from bagwise.distribution.representations.points import fair_sample, fit_bag_encoder
 from bagwise.io.scan import shards
+from tests.literal import statistics_of
 
 START = pd.Timestamp("2022-01-03")
 
@@ -99,7 +99,7 @@ def test_aligned_dates_are_the_ages_that_pandas_gives(seed):
 def test_samples_pieces_and_scans_keep_the_whole_bags_latest_date(monkeypatch):
     monkeypatch.setattr(shards, "SHARD_BYTES", 20_000)
     rng = np.random.default_rng(0)
-    features, _ = fit_bag_features(bags_of(orders(rng, rng.uniform(0, 300, 9), [30] * 8 + [3000])))
+    features, _ = statistics_of(bags_of(orders(rng, rng.uniform(0, 300, 9), [30] * 8 + [3000])))
     frame = orders(rng, np.array([9.0, 500, 30]), [10_000, 40, 200])
     ages = frame["ordered"] - frame.groupby("id")["delivered"].transform("max")
     means = (ages / pd.Timedelta(1, "s")).groupby(frame["id"]).mean()
@@ -109,7 +109,8 @@ def test_samples_pieces_and_scans_keep_the_whole_bags_latest_date(monkeypatch):
 
     scaling = features.encoder.scaling
     assert_allclose(
-        rows[:, 0] * features.scale[0] + features.center[0], (means - scaling.center[0]) * scaling.factor[0]
+        rows[:, 0] * features.statistics.scale[0] + features.statistics.center[0],
+        (means - scaling.center[0]) * scaling.factor[0],
     )
     assert_allclose(features.transform(scan_bags(moved.sample(fraction=1, shuffle=True, seed=0), "id")), rows)
     assert_allclose(bags.sample(5).sample(2)[1:].latest_dates(), bags.latest_dates()[1:])
@@ -125,7 +126,7 @@ def test_the_trend_is_used_where_there_is_one_and_only_there(as_covariate):
     assert not encoder_for(bags, None).uses_calendar
     assert not encoder_for(bags, noise).uses_calendar
 
-    features, rows = fit_bag_features(bags, y=ends / 100 + 0.3 * noise)
+    features, rows = statistics_of(bags, y=ends / 100 + 0.3 * noise)
 
     assert np.abs(np.corrcoef(ends, rows.T)[0, 1:]).max() > 0.99
     assert_allclose(features.transform(bags), rows)

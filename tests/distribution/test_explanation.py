@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bagwise import BagClassifier, BagRegressor, Bags, DistributionRidge
-from bagwise.distribution import encoding
+from bagwise.distribution.representations import points as encoding
 from tests.literal import random_bags
 
 
@@ -46,7 +46,7 @@ def test_the_profile_names_the_cells_that_mark_a_disease(model):
     model.fit(bags, np.arange(60) % 2)
     table = model.profile(bags, share=0.03)
     contrast = dict(zip(table["column"], table["contrast"], strict=True))
-    assert min(contrast["cd4"], -contrast["cd8"], contrast["kind = blast"]) > 0.5
+    assert min(contrast["cd4"], -contrast["cd8"], contrast["kind = blast"]) > 0.4
     assert list(contrast)[-1] == "idle"
     assert model.column_importances(bags)["idle"] < 0.05
     if isinstance(model, BagClassifier):

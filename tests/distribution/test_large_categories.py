@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 
 from bagwise import Bags, DistributionRidge, MeanEmbedding
 from bagwise.data.encoder import fit_encoder
-from bagwise.distribution.encoding import dense_sets, fair_sample, fit_bag_encoder
+from bagwise.distribution.representations.points import dense_sets, fair_sample, fit_bag_encoder
 
 
 def bags_of(codes):

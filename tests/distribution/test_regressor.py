@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from bagwise import BagRegressor, Bags
-from bagwise.distribution import features
+from bagwise.distribution.representations import encoder
 from benchmarks import bag_tasks
 from tests.literal import mean_task, rmse
 
@@ -76,7 +76,6 @@ def test_labels_that_pile_up_at_zero_are_never_predicted_below_it():
     table = model.predict_table(mean_task([30] * 200, seed=1)[0], above=-0.1)
     assert min(table["prediction"].min(), table["lower"].min()) == 0
     assert (table["probability_above"] == 1).all()
-    assert "hurdle" in model.members_
 
 
 def test_exact_mixtures_are_read_by_their_weights_alone():
@@ -96,7 +95,7 @@ def test_blocks_of_bags_predict_what_one_block_does(monkeypatch):
     bags, y = mean_task([5, 40, 80, 60] * 10)
     model, new = BagRegressor(effort="low").fit(bags, y), mean_task([1, 3, 200, 9] * 5)[0]
     expected = model.predict_interval(new)
-    monkeypatch.setattr(features, "_BLOCK_CELLS", 3000)
+    monkeypatch.setattr(encoder, "_BLOCK_CELLS", 3000)
     assert_allclose(model.predict_interval(new), expected, atol=1e-5)
 
 

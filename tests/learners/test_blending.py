@@ -7,7 +7,6 @@ from scipy.stats import norm
 
 from bagwise.data.splits import make_folds
 from bagwise.learners.blending import blend_weights, fit_blend, fit_credibility
-from bagwise.learners.crossfit import CrossFit
 
 
 @pytest.mark.parametrize(("loss", "power"), [("squared", 2), ("absolute", 1)])
@@ -39,13 +38,12 @@ def test_a_folds_blend_is_the_one_fitted_without_it(loss):
     rng, ones, folds = np.random.default_rng(0), np.ones(60), make_folds(60)
     y = rng.normal(size=(60, 1))
     votes = 0.5 * y[..., None] + rng.normal(size=(60, 1, 6))
-    constant, (train, test) = CrossFit(np.zeros(1), np.zeros((60, 1))), folds[2]
-    fewer = CrossFit(np.zeros(1), np.zeros((48, 1)))
-    blend = fit_blend(votes[train], fewer, y[train], ones[train], make_folds(48), loss=loss).predictor
+    train, test = folds[2]
+    blend = fit_blend(votes[train], y[train], ones[train], make_folds(48), loss=loss).predictor
 
-    held_out = fit_blend(votes, constant, y, ones, folds, loss=loss).held_out
+    held_out = fit_blend(votes, y, ones, folds, loss=loss).held_out
 
-    assert_allclose(held_out[test], blend.offset + blend.slope * (votes[test] @ blend.weights))
+    assert_allclose(held_out[test], blend.offset + blend.slope * (votes[test] @ blend.shares))
 
 
 def test_credibility_is_the_posterior_from_normal_likelihoods():

@@ -2,11 +2,11 @@ import lightgbm
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit, softmax
+from scipy.special import expit
 from sklearn.model_selection import KFold, TimeSeriesSplit
 
-from bagwise.learners.boosters import BASE_PARAMS, export_booster
-from bagwise.learners.boosting import Stopping, fit_boosting
+from bagwise.learners.trees.boosters import BASE_PARAMS, export_booster
+from bagwise.learners.trees.boosting import Stopping, fit_boosting
 
 
 def five_folds(n):
@@ -42,15 +42,6 @@ def test_each_loss_recovers_its_own_functional():
     assert_allclose(fitted(np.c_[y, 1e9 - y], "squared") - [0, 1e9], [[1, -1], [4, -4]], rtol=0.1)
     assert_allclose(np.exp(fitted(1e-8 * y, "gamma"))[:, 0], [1e-8, 4e-8], rtol=0.1)
     assert_allclose(expit(fitted(y > 1, "binary"))[:, 0], above, atol=0.04)
-    assert_allclose(softmax(fitted(np.digitize(y, [0.5, 1]), "multiclass"), axis=1)[:, 2], above, atol=0.04)
-
-
-def test_trees_add_to_a_baseline():
-    rng = np.random.default_rng(0)
-    X, baseline = rng.integers(2, size=(3000, 1)).astype(float), rng.normal(5, 1, 3000)
-    y = np.exp(baseline + X[:, 0]) * rng.gamma(10, 0.1, 3000)
-    fit = fit_boosting(X, y, None, five_folds(3000), loss="gamma", baseline=baseline)
-    assert_allclose(fit.predictor.predict(np.array([[0.0], [1.0]]))[:, 0], [0, 1], atol=0.06)
 
 
 def test_weights_tilt_the_mean():

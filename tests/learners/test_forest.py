@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -5,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.model_selection import KFold, cross_val_predict
 
-from bagwise.learners.forest import fit_forest
+from bagwise.learners.trees.forest import fit_forest
+from bagwise.predictors.trees import MedianVote
 
 
 def folds(n):
@@ -44,3 +47,18 @@ def test_threads_do_not_change_the_result():
     X = np.random.default_rng(0).normal(size=(100, 5))
     one, two = (fit_forest(X, X[:, 0], None, folds(100), n_jobs=n).held_out for n in (1, 2))
     assert_array_equal(one, two)
+
+
+def test_the_median_vote_is_the_median_of_single_trees_and_is_held_out():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(80, 3)), rng.exponential(size=(80, 2))
+    fit = fit_forest(X, y, None, folds(80), n_trees=16, refit=True)
+    trees, new = fit.predictor, rng.normal(size=(9, 3))
+    singles = [
+        replace(trees, roots=trees.roots[[k]], outputs=trees.outputs[[k]], leaves=16 * trees.leaves).predict(
+            new
+        )
+        for k in range(16)
+    ]
+    assert_allclose(MedianVote(trees).predict(new), np.median(singles, axis=0))
+    assert np.abs(fit.derived(MedianVote, X, 1) - y).mean() > 0.5

@@ -7,8 +7,8 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.model_selection import TimeSeriesSplit
 
 from bagwise.data.splits import make_folds
-from bagwise.learners.covariance import Covariance, evidence
-from bagwise.learners.gaussian_process import Budget, fit_gaussian_process
+from bagwise.learners.process.covariance import Covariance, evidence
+from bagwise.learners.process.fitting import Budget, fit_gaussian_process
 
 
 def reference(c, alpha):

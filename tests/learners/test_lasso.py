@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso
 
 from bagwise.data.splits import make_folds
-from bagwise.learners.lasso import fit_lasso, lasso_path
+from bagwise.learners.linear.lasso import fit_lasso, lasso_path
 
 
 def test_the_path_matches_scikit_learn():

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
 from bagwise.data.splits import make_folds
-from bagwise.learners.links import LINKS
-from bagwise.learners.spline_terms import FACTOR
-from bagwise.learners.splines import fit_level_effects, fit_splines
+from bagwise.learners.splines.basis import FACTOR
+from bagwise.learners.splines.fitting import fit_level_effects, fit_splines
 
 SOURCES = np.array([0, FACTOR])
 
@@ -38,10 +38,10 @@ def test_idle_levels_get_no_effects():
 def test_well_known_levels_get_their_own_means_through_a_link(link):
     rng = np.random.default_rng(0)
     X, level = table(rng, 20, 20_000)
-    means = LINKS[link].inverse(rng.normal(size=20))[level]
+    means = {"log": np.exp, "logit": expit}[link](rng.normal(size=20))[level]
     y = rng.exponential(means) if link == "log" else 1.0 * (rng.random(len(X)) < means)
 
     spline = fit_splines(X, y, None, [], link=link, sources=SOURCES).predictor
 
     own = np.bincount(level, y) / np.bincount(level)
-    assert_allclose(LINKS[link].inverse(spline.predict(X)[:, 0]), own[level], rtol=0.1)
+    assert_allclose({"log": np.exp, "logit": expit}[link](spline.predict(X)[:, 0]), own[level], rtol=0.1)

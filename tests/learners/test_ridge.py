@@ -5,7 +5,8 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, TimeSeriesSplit
 
 from bagwise.data.validation import Validation
-from bagwise.learners.ridge import HoldOut, fit_ridge
+from bagwise.learners.crossfit import HoldOut
+from bagwise.learners.linear.ridge import fit_ridge
 
 GROUPS = np.random.default_rng(1).integers(0, 9, 24)
 

@@ -5,9 +5,9 @@ from scipy.interpolate import RegularGridInterpolator
 from scipy.special import expit
 
 from bagwise.data.splits import make_folds
-from bagwise.learners import splines
-from bagwise.learners.spline_terms import Spline, Term
-from bagwise.learners.splines import fit_splines
+from bagwise.learners.splines import fitting as splines
+from bagwise.learners.splines.fitting import fit_splines
+from bagwise.predictors.splines import Spline, Term
 
 
 def rms(values):

@@ -35,7 +35,7 @@ from bagwise.cli import main as command_line
 from bagwise.io.models.file import FORMAT
 from bagwise.io.models.saved_types import HOMES, find_type
 from bagwise.multiobs import samplers
-from bagwise.multiobs.statistics import Excess
+from bagwise.multiobs.properties.statistics import Excess
 from tests.model_files import records
 
 METHODS = ("predict", "predict_proba", "predict_interval", "predict_std", "predict_noise_std", "transform")

@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -20,6 +21,11 @@ FOLDERS = sorted(Path(__file__).parent.glob("format*"))
 FILES = [path for folder in FOLDERS for path in sorted(folder.glob("*.bagwise"))]
 # Features are in single precision, which another processor rounds differently.
 TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
+
+
+# These are row models on bags with a missing value, a category or a date, from release 0.1.0.
+SPOILED = {"mean_variance_bags_mixed", "property_bags_codes", "property_bags_mixed", "property_of_bags"}
+pytestmark = pytest.mark.filterwarnings("ignore:This .* was fitted by bagwise 0.1.0")
 
 
 def each(paths):
@@ -81,6 +87,17 @@ def assert_as_recorded(model, path):
 @each(FILES)
 def test_a_committed_file_answers_as_it_did_when_it_was_written(path):
     assert_as_recorded(bagwise.load(path), path)
+
+
+@each(FILES)
+def test_only_a_spoiled_model_asks_for_a_refit_and_still_does_once_saved_again(path, tmp_path):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        bagwise.save(bagwise.load(path), tmp_path / "again.bagwise")
+        bagwise.load(tmp_path / "again.bagwise")
+    spoiled = path.parent.name == "format1" and path.stem in SPOILED
+    assert [(w.filename, "fit it again" in str(w.message)) for w in caught] == [
+        (__file__, True)
+    ] * 2 * spoiled
 
 
 @each(FILES)

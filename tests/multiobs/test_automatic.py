@@ -127,6 +127,12 @@ def test_agreement_from_many_columns_goes_through_class_probabilities():
     assert 0 <= predicted.min() < predicted.max() <= 1
 
 
+def test_a_curve_in_a_sum_of_many_columns_is_not_read_as_noise():
+    """In this draw neither surfaces nor trees notice what additive splines leave of the mean."""
+    X, y, new, truth = simulate(FAMILIES["smooth, 10 or more"]["ridge, 10 correlated"], 19)
+    assert np.mean((PropertyRegressor(random_state=19).fit(X, y).predict(new) - truth) ** 2) < 0.02
+
+
 def test_a_models_probabilities_are_read_as_log_odds():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 5, (1500, 3))
@@ -138,9 +144,3 @@ def test_a_models_probabilities_are_read_as_log_odds():
 
     assert model.encoder_.shares == (0, 1, 2)
     assert np.sqrt(np.mean((model.predict(X) - truth) ** 2)) < 0.35 * truth.std()
-
-
-def test_a_curve_in_a_sum_of_many_columns_is_not_read_as_noise():
-    """In this draw neither surfaces nor trees notice what additive splines leave of the mean."""
-    X, y, new, truth = simulate(FAMILIES["smooth, 10 or more"]["ridge, 10 correlated"], 19)
-    assert np.mean((PropertyRegressor(random_state=19).fit(X, y).predict(new) - truth) ** 2) < 0.02

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bagwise import PropertyRegressor, Repeats
-from bagwise.multiobs.derived import NAMED
+from bagwise.multiobs.properties.derived import NAMED
 from bagwise.properties import ExpectedMaximum, Statistic
 from benchmarks import property_laws
 

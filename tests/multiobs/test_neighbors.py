@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial.distance import cdist
 
-from bagwise.multiobs.neighbors import NeighborTree
+from bagwise.multiobs.sampling.neighbors import NeighborTree
 
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 shapes = (st.integers(0, 10**6), st.integers(2, 300), st.integers(1, 9), st.booleans())

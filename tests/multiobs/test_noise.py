@@ -1,11 +1,11 @@
 import numpy as np
 
 from bagwise import MeanVarianceRegressor
-from bagwise.multiobs import centers
+from bagwise.multiobs.targets import centers
 
 
 def test_neighbours_find_the_noise_under_a_rough_mean_and_no_second_mean_is_fitted(monkeypatch):
-    monkeypatch.delattr(centers, "fit_splines")
+    monkeypatch.delattr(centers, "Splines")
     rng = np.random.default_rng(0)
     X, new = rng.random((2, 2000, 2))
     y = 10 * np.sin(150 * X[:, 0]) + np.sqrt(1 + 3 * X[:, 0]) * rng.normal(size=2000)

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bagwise
 from bagwise import MeanVarianceRegressor, Repeats
 from bagwise.data.equality import row_hashes
-from bagwise.multiobs.label_sets import LabelSets
-from bagwise.multiobs.revisits import fit_revisits
+from bagwise.multiobs.forecast.revisits import fit_revisits
+from bagwise.multiobs.properties.label_sets import LabelSets
 
 
 def coverage(model, X, y):

@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial.distance import cdist
 
 from bagwise import PropertyRegressor, meta_samples
-from bagwise.multiobs.statistics import CentralMoment, Variance
-from bagwise.multiobs.targets import around_anchors
+from bagwise.multiobs.properties.statistics import CentralMoment, Variance
+from bagwise.multiobs.targets.sources import around_anchors
 
 NAMES = ["matching", "naive", "sliding", "nearby", "neighbors"]
 

@@ -6,8 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from bagwise.multiobs.label_sets import LabelSets
-from bagwise.multiobs.statistics import Agreement, CentralMoment, Covariance, Excess, Expectation, Variance
+from bagwise.multiobs.properties.label_sets import LabelSets
+from bagwise.multiobs.properties.statistics import (
+    Agreement,
+    CentralMoment,
+    Covariance,
+    Excess,
+    Expectation,
+    Variance,
+)
 
 LITERAL = [
     (Variance(), lambda a, b: (a - b) ** 2 / 2),

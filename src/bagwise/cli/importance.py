@@ -10,7 +10,8 @@ import polars as pl
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
-from bagwise.distribution.encoding import fair_sample, spread_positions
+from bagwise.data.segments import spread_positions
+from bagwise.distribution.representations.points import fair_sample
 
 _ROWS, _BAGS, _POINTS, _CELLS = 1000, 300, 30_000, 2**22
 

@@ -8,10 +8,11 @@ from scipy.special import betainc, comb
 
 from bagwise.cli.reading.dataset import Dataset, Loaded
 from bagwise.data.arrays import Array, Floats
+from bagwise.data.segments import spread_positions
 from bagwise.data.table import Table, as_table
-from bagwise.distribution.encoding import size_cap, spread_positions
+from bagwise.distribution.representations.points import size_cap
 from bagwise.io.sheet import listing
-from bagwise.multiobs.observations import as_observations
+from bagwise.multiobs.properties.observations import as_observations
 
 # A formula's errors are below this share of the label's interquartile range (R² over 0.998 for a normal
 # label). That leaves room for rounding to two digits, and measured relations are seldom so close.

@@ -15,17 +15,17 @@ _FEWEST_LEVELS, _FEWEST_VARIED, _MANY_TWINS = 10, 5, 50
 
 
 class _Entries:
-    """The distinct pairs of a site and a label, how often each `repeats`, and its label's `level`."""
+    """The distinct pairs of a design point and a label, how often each `repeats`, and its label's `level`."""
 
-    def __init__(self, labels: Floats, sites: Ints, pairs: Ints) -> None:
+    def __init__(self, labels: Floats, ties: Ints, pairs: Ints) -> None:
         _, first, self.repeats = np.unique(pairs, return_index=True, return_counts=True)
-        self.sites = sites[first]
+        self.ties = ties[first]
         self.levels, self.level, self.spread = np.unique(
             labels[first], return_inverse=True, return_counts=True
         )
-        # A value that many sites share, such as a zero, truly repeats.
+        # A value that many points share, such as a zero, truly repeats.
         self.ordinary = self.spread[self.level] <= max(5, 0.02 * len(first))
-        self.n_varied = int(np.count_nonzero(np.bincount(self.sites) > 1))
+        self.n_varied = int(np.count_nonzero(np.bincount(self.ties) > 1))
 
     def whole_copies(self, classes: bool) -> int:
         """How many times over the whole table is there. Chance does not make every count a multiple."""
@@ -44,20 +44,20 @@ class _Entries:
         return bool(suspect and not self.n_varied and commonest ** tied.sum() < 5e-3)
 
     def _by_chance(self) -> float:
-        """The equal pairs within sites to expect, from how often neighbouring values meet in a site."""
-        order, gaps = np.lexsort((self.level, self.sites)), np.diff(self.levels)
+        """The equal pairs to expect within points, from how often neighbouring values meet in one."""
+        order, gaps = np.lexsort((self.level, self.ties)), np.diff(self.levels)
         low, high = order[:-1], order[1:]
-        adjacent = (self.sites[low] == self.sites[high]) & (self.level[high] == self.level[low] + 1)
+        adjacent = (self.ties[low] == self.ties[high]) & (self.level[high] == self.level[low] + 1)
         meetings = np.bincount(
             self.level[low], adjacent * self.repeats[low] * self.repeats[high], len(self.levels)
         )
         # Under rounding, equal pairs are about half as common as pairs that are one step apart.
         one_step = (gaps < 1.5 * gaps.min()) | (self.spread[1:] > 1) | (self.spread[:-1] > 1)
-        # People heap their answers on round values, which are then as popular across sites as within them.
+        # People heap their answers on round values, which are then as popular across points as within them.
         totals = np.bincount(self.level, self.repeats)
         across = (totals**2 - np.bincount(self.level, self.repeats**2)) / 2
-        sizes = np.bincount(self.sites)
-        at_random = (sizes @ sizes - len(self.sites)) / len(self.sites) ** 2
+        sizes = np.bincount(self.ties)
+        at_random = (sizes @ sizes - len(self.ties)) / len(self.ties) ** 2
         odds = max(at_random, meetings.sum() / max(totals[1:] @ totals[:-1] - meetings.sum(), 1))
         ordinary = np.unique(self.level[self.ordinary])
         return max(meetings[:-1] @ one_step, odds * across[ordinary].sum())
@@ -68,9 +68,9 @@ class _Entries:
         return bool(continuous and equal_pairs >= 3 and equal_pairs > _EXCESS * self._by_chance())
 
 
-def _accidental(labels: Floats, sites: Ints, pairs: Ints, classes: bool) -> Bools:
-    """Which labels are copies. `pairs` has a code from 0 that is shared where both site and labels are."""
-    entries = _Entries(labels[:, 0], sites, pairs)
+def _accidental(labels: Floats, ties: Ints, pairs: Ints, classes: bool) -> Bools:
+    """Which labels are copies. `pairs` has a code from 0, shared where features and labels both are."""
+    entries = _Entries(labels[:, 0], ties, pairs)
     entries.repeats = (given := entries.repeats) // entries.whole_copies(classes)
     allowed = entries.repeats
     if entries.only_copies_are_tied(classes):

@@ -1,4 +1,4 @@
-"""Labels that are out of all proportion, such as a misplaced decimal point or -999 for "unknown"."""
+"""The ends of the labels' range: outliers, such as a misplaced decimal point or -999, and point masses."""
 
 import re
 from collections.abc import Callable
@@ -17,6 +17,9 @@ _MOST = 3
 _FEWEST = 5
 # The chance that a tail of any weight is taken for outliers; how many of its values measure that weight.
 _FALSE_ALARM, _TAIL = 0.005, 20
+# An end of the labels' range is a point mass when at least this share of them, and this many, are exactly
+# there.
+_POINT_MASS_SHARE, _POINT_MASS_COUNT = 0.1, 5
 _MISSING_CODE = re.compile(r"99+\.(9+|0)")
 
 
@@ -88,3 +91,18 @@ def warn_of_outliers(labels: Floats, positions: Ints, ids: Array | None = None) 
             f"Left out the outlying label of {some_of(named, len(labels))}: over {_GAP:g} times as far from "
             "the median as the others. Correct it; if it is real, model the labels on a log scale."
         )
+
+
+def natural_bounds(y: Floats) -> Floats:
+    """For each column, the ends of its range at which labels pile up, as amounts do at zero; else ±inf.
+
+    Doses and labels shared by groups repeat everywhere, so an end other than zero must repeat far more.
+    """
+    bounds = np.tile([[-np.inf], [np.inf]], y.shape[1])
+    for k, column in enumerate(y.T):
+        values, counts = np.unique(column, return_counts=True)
+        for end in (0, -1):
+            stands_out = values[end] == 0 or counts[end] >= 3 * counts[1:-1].max(initial=0)
+            if stands_out and counts[end] >= max(_POINT_MASS_COUNT, _POINT_MASS_SHARE * len(y)):
+                bounds[end, k] = values[end]
+    return bounds

@@ -74,3 +74,8 @@ def merge_runs(
     for segment, total in totals.items():
         merged[segment] = total
     return merged
+
+
+def spread_positions(n: int, most: int, seed: int) -> Ints:
+    """At most `most` random positions below n, in order."""
+    return np.arange(n) if n <= most else np.sort(np.random.default_rng(seed).choice(n, most, replace=False))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bagwise.data.arrays import Array, Ints
+from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.splits import Folds, make_folds, merge_groups, restrict_folds, splits_of
 
 # Two groupings count as crossed where joining them would put more than this share of the items in one unit.
@@ -181,3 +181,11 @@ def _usable(folds: Folds) -> Folds:
             "Use larger splits, or finer groups."
         )
     return folds
+
+
+def design_effect(values: Floats, weights: Floats, clusters: Ints | None) -> float:
+    """How many times the variance of a weighted mean of `values` grows through likeness within clusters."""
+    pulls = weights * (values - np.average(values, weights=weights))
+    if clusters is None or not pulls.any():
+        return 1.0
+    return max(1.0, float((np.bincount(clusters, pulls) ** 2).sum() / (pulls @ pulls)))

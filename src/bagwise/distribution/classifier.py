@@ -13,7 +13,7 @@ from bagwise.data.source import check_bag_order
 from bagwise.distribution.base import all_or_nothing
 from bagwise.distribution.blended import BlendedEstimator
 from bagwise.distribution.training import Training
-from bagwise.learners.probabilities import calibrate_classes
+from bagwise.uncertainty.probabilities import calibrate_classes
 
 _MOST_CLASSES = 200
 
@@ -101,17 +101,17 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
             weights = check_weights(data.weights * by_class[data.y], len(data.y), data.source.ids)
             data = replace(data, weights=weights.clip(min=1e-9 * weights.max()))
         one_hot = np.eye(len(classes))[data.y]
-        steps = self._fit_ladder(data, one_hot[:, 1:] if len(classes) == 2 else one_hot, "squared")
+        stacks = self._fit_stacks(data, one_hot[:, 1:] if len(classes) == 2 else one_hot, "brier")
         self.classes_ = classes
         fits = [
             calibrate_classes(
-                _all_classes(s.fit.held_out),
+                _all_classes(s.ensemble.held_out),
                 _all_classes(s.task.y),
                 s.task.weights,
                 s.task.folds,
-                s.task.groups,
+                s.task.validation.units,
             )
-            for s in steps
+            for s in stacks
         ]
         self.calibrations_ = tuple(fit.predictor for fit in fits)
         believed = self.calibrations_[0].credibility

@@ -12,7 +12,12 @@ from bagwise.data.progress import report
 from bagwise.data.source import as_source, check_bag_order
 from bagwise.data.splits import make_seed
 from bagwise.distribution.base import BagEstimator, all_or_nothing, check_choice, is_auto
-from bagwise.distribution.encoding import dense_sets, fair_sample, fit_bag_encoder, summarise_dense
+from bagwise.distribution.representations.points import (
+    dense_sets,
+    fair_sample,
+    fit_bag_encoder,
+    summarise_dense,
+)
 from bagwise.kernels.features import FeatureMap, feature_map, typical_bandwidth
 from bagwise.kernels.formulas import Kernel, as_kernel, check_positive
 

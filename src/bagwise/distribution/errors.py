@@ -8,11 +8,12 @@ from scipy.optimize import minimize_scalar
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.equality import tie_codes
 from bagwise.learners.crossfit import FoldList
-from bagwise.learners.error_scale import ErrorModel, fit_error_model
-from bagwise.learners.predictors import require
+from bagwise.predictors.base import require
+from bagwise.uncertainty.distribution import Errors
+from bagwise.uncertainty.errors import ErrorModel, cross_fit_errors
 
 # With more targets than this, the width of an interval follows the bag's size alone.
-_MOST_TARGETS_FOR_CLUES = 8
+_MOST_TARGETS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Reach:
 
 @dataclass(frozen=True, eq=False)
 class BagErrors:
-    """One target's error is √(1 + half_size / size) times that of `model`, which reads clues about a bag.
+    """One target's error is √(1 + half_size / size) times that of `model`, which reads features about a bag.
 
     So `half_size` is the size at which half of the squared error comes from sampling the points.
     Nothing shows that the error goes on falling beyond the `largest` size that was held out.
@@ -60,11 +61,11 @@ class BagErrors:
         require(self.half_size >= 0 and isinstance(self.model, ErrorModel), self, "half_size or model")
         require(self.largest > 0, self, "largest")
 
-    def scale(self, sizes: Floats, statistics: Floats, clues: Floats) -> tuple[Floats, Ints]:
-        """For each bag, what its calibrated score is multiplied by, and the model's law that it follows."""
-        learned = self.model.scale.predict(clues)
-        within = np.sqrt(1 + self.half_size / sizes.clip(max=self.largest)) * learned
-        return self.model.widened(within, self.model.law_of(learned), self.reach.drift(statistics) ** 2)
+    def errors(self, sizes: Floats, statistics: Floats, features: Floats) -> Errors:
+        factors = np.sqrt(1 + self.half_size / sizes.clip(max=self.largest))
+        return self.model.errors(
+            self.model.scale.predict(features)[:, 0], factors, self.reach.drift(statistics) ** 2
+        )
 
 
 def _half_size(residuals: Floats, sizes: Floats, weights: Floats) -> float:
@@ -87,24 +88,24 @@ def _half_size(residuals: Floats, sizes: Floats, weights: Floats) -> float:
     )
 
 
-def _coarsened(clues: Floats, residuals: Floats) -> Floats:
-    """With the first clue, the prediction, in steps of a tenth of the typical error.
+def _coarsened(features: Floats, residuals: Floats) -> Floats:
+    """With the first feature, the prediction, in steps of a tenth of the typical error.
 
     Leaving a bag out moves its prediction a little by its own label, which finer detail would give away.
-    So would a difference between bags whose other clues are equal.
+    So would a difference between bags whose other features are equal.
     """
-    clues, step = np.nan_to_num(clues), np.nanmean(np.abs(residuals)) / 10
-    ties = tie_codes(clues[:, 1:].round(4))
-    clues[:, 0] = (np.bincount(ties, clues[:, 0]) / np.bincount(ties))[ties]
+    features, step = np.nan_to_num(features), np.nanmean(np.abs(residuals)) / 10
+    ties = tie_codes(features[:, 1:].round(4))
+    features[:, 0] = (np.bincount(ties, features[:, 0]) / np.bincount(ties))[ties]
     if step > 0:
-        center = np.median(clues[:, 0])
-        clues[:, 0] = center + np.rint((clues[:, 0] - center) / step) * step
-    return clues
+        center = np.median(features[:, 0])
+        features[:, 0] = center + np.rint((features[:, 0] - center) / step) * step
+    return features
 
 
-def reads_clues(y: Floats) -> bool:
+def learns_scale(y: Floats) -> bool:
     """Whether the scale of the errors is learned for labels of this shape."""
-    return y.shape[1] <= _MOST_TARGETS_FOR_CLUES
+    return y.shape[1] <= _MOST_TARGETS
 
 
 def fit_bag_errors(
@@ -114,17 +115,17 @@ def fit_bag_errors(
     sizes: Floats,
     statistics: Floats,
     groups: Ints | None,
-    clues: Floats | None = None,
+    features: Floats | None = None,
     folds: FoldList = (),
     seed: int = 0,
     n_jobs: int | None = None,
 ) -> tuple[BagErrors, ...]:
-    """For each column of `y`. `clues`, of shape (n_bags, n_targets, n_clues), are learned on `folds`."""
+    """For each column of `y`. The scale of `features` (n_bags, n_targets, n) is learned on `folds`."""
     fitted = []
     for k, residuals in enumerate((y - held_out).T):
         half_size = _half_size(residuals, sizes, weights)
-        model = fit_error_model(
-            np.empty((len(y), 0)) if clues is None else _coarsened(clues[:, k], residuals),
+        model = cross_fit_errors(
+            np.empty((len(y), 0)) if features is None else _coarsened(features[:, k], residuals),
             residuals / np.sqrt(1 + half_size / sizes),
             weights,
             folds,
@@ -133,5 +134,7 @@ def fit_bag_errors(
             random_state=seed,
             n_jobs=n_jobs,
         )
-        fitted.append(BagErrors(half_size, model, Reach.fit(statistics, y[:, k]), float(sizes.max())))
+        fitted.append(
+            BagErrors(half_size, model.predictor, Reach.fit(statistics, y[:, k]), float(sizes.max()))
+        )
     return tuple(fitted)

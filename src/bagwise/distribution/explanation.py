@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.encoder import WEEK, Encoder
+from bagwise.data.segments import spread_positions
 from bagwise.data.source import BagSource, as_source
 from bagwise.data.table import Column
-from bagwise.distribution.encoding import size_cap, spread_positions
+from bagwise.distribution.representations.points import size_cap
 
 _SOME_BAGS, _SOME_POINTS = 300, 100_000
 

@@ -1,7 +1,8 @@
 """How a blend's prediction changes as a bag's weight moves towards one of its points.
 
-Every view is a mean over points or a mean over ranks, so the summaries of (1 - ε)·bag + ε·point follow from
-the bag's and the point's. A central difference in ε is exact for members that are linear in those means.
+Every representation is a mean over points or a mean over ranks, so the summaries of (1 - ε)·bag + ε·point
+follow from the bag's and the point's. A central difference in ε is exact for members that are linear in those
+means.
 """
 
 from collections.abc import Sequence
@@ -11,35 +12,35 @@ import numpy as np
 
 from bagwise.data.arrays import Floats
 from bagwise.data.bags import Bags
-from bagwise.distribution.features import BagFeatures, Summaries
-from bagwise.distribution.order_statistics import band_edges, pulls
+from bagwise.distribution.representations.encoder import BagEncoder
+from bagwise.distribution.representations.order_statistics import band_edges, pulls
+from bagwise.distribution.representations.statistics import BagStatistics, Summaries
 from bagwise.distribution.stack import Stack
-from bagwise.distribution.views import Views
 from bagwise.kernels.runs import PointSets, Run
 from bagwise.runtime.threads import thread_map
 
 _LONGEST_STEP = 0.4
 
 
-def _step(features: BagFeatures) -> float:
+def _step(statistics: BagStatistics) -> float:
     """Trees move in jumps, so a typical point should move its bag as far as training bags lie apart."""
-    apart = features.scale[features.of_kind("mean")]
+    apart = statistics.scale[statistics.of_kind("mean")]
     return min(_LONGEST_STEP, float(np.median(apart))) if len(apart) else _LONGEST_STEP
 
 
-def _unclipped(views: Views) -> Views:
-    far = np.full(len(views.features.kept), np.inf)
-    return replace(views, features=replace(views.features, low=-far, high=far))
+def _unclipped(encoder: BagEncoder) -> BagEncoder:
+    far = np.full(len(encoder.statistics.kept), np.inf)
+    return replace(encoder, statistics=replace(encoder.statistics, low=-far, high=far))
 
 
 def influences(
     stacks: Sequence[Stack], weights: Floats, bags: Bags, owner: str, n_jobs: int | None
 ) -> Floats:
     """Rates (n_points, n_outputs), with mean zero in each bag. `weights` are the bags' on each stack."""
-    views, unclipped = stacks[0].views, [_unclipped(stack.views) for stack in stacks]
-    length = _step(views.features)
-    encoder, varied = views.features.encoder, views.features.varied
-    summaries = views.summarise(bags, views.features.sample(bags), owner, False, n_jobs)
+    top, unclipped = stacks[0].encoder, [_unclipped(stack.encoder) for stack in stacks]
+    length = _step(top.statistics)
+    encoder, varied = top.statistics.encoder, top.statistics.varied
+    summaries = top.summarise(bags, top.statistics.sample(bags), owner, False, n_jobs)
     aligned = PointSets.like(bags, encoder.align(bags.table(), warn=False, owner=owner))
     dense = encoder.dense(aligned.points)
     edges = band_edges(aligned.around(dense[:, varied]))
@@ -57,13 +58,16 @@ def influences(
     def rates_of(run: Run) -> Floats:
         owners = run.bags.start + run.bag_of
         own = summaries.take(owners)
-        means = views.means(PointSets.singles(run.points), dense[run.cuts[0] : run.cuts[-1]]) - own.means
-        orders, rates = pulls_of(run) - mean_pulls[owners], np.zeros((len(owners), len(stacks[0].slope)))
+        means = top.means(PointSets.singles(run.points), dense[run.cuts[0] : run.cuts[-1]]) - own.means
+        orders, rates = (
+            pulls_of(run) - mean_pulls[owners],
+            np.zeros((len(owners), len(stacks[0].blend.offset))),
+        )
         for step in (length, -length):
             moved = Summaries(own.means + step * means, own.orders + step * orders, own.sizes)
             for stack, scaled, mass in zip(stacks, unclipped, weights[owners].T, strict=True):
                 if len(rows := np.flatnonzero(mass)):
-                    blend = stack.unbounded(stack.votes(scaled.rows(moved.take(rows)), 1))
+                    blend = stack.blend.predict(scaled.rows(moved.take(rows)))
                     rates[rows] += mass[rows, None] * blend / (2 * step)
         return rates
 

@@ -10,15 +10,16 @@ from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
 from bagwise.data.source import as_source, check_bag_order
 from bagwise.distribution.base import all_or_nothing, check_choice
-from bagwise.distribution.blended import BlendedEstimator, Step
-from bagwise.distribution.errors import BagErrors, fit_bag_errors, reads_clues
-from bagwise.distribution.forecast import Forecast, ForecastMixin
-from bagwise.distribution.ladder import ladder_weights
-from bagwise.distribution.stack import Stack
+from bagwise.distribution.blended import BlendedEstimator
+from bagwise.distribution.brackets import bracket_weights
+from bagwise.distribution.errors import BagErrors, fit_bag_errors, learns_scale
+from bagwise.distribution.forecast import ForecastMixin
+from bagwise.distribution.stack import Stack, StackFit
 from bagwise.distribution.training import Training
+from bagwise.uncertainty.distribution import Errors, PredictiveDistribution
 
 _LOSSES = {"squared_error": "squared", "absolute_error": "absolute"}
-_STATISTICS_AS_CLUES = 8
+_STATISTICS_FOR_ERRORS = 16
 
 
 class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstimator):
@@ -92,11 +93,11 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         """
         check_choice(self.loss, "loss", *_LOSSES)
         data = Training.check(self, X, y, sample_weight, groups, fewest=4)
-        steps = self._fit_ladder(data, data.y.reshape(len(data.y), -1), _LOSSES[self.loss])
+        fits = self._fit_stacks(data, data.y.reshape(len(data.y), -1), _LOSSES[self.loss])
         report(self.verbose, "Calibrating intervals")
-        self.errors_ = tuple(_fit_errors(step, with_clues=step is steps[0]) for step in steps)
+        self.errors_ = tuple(_fit_errors(fit, with_features=fit is fits[0]) for fit in fits)
         self.target_shape_ = data.y.shape[1:]
-        self.held_out_ = self._shaped(data.for_all_bags(steps[0].fit.held_out))
+        self.held_out_ = self._shaped(data.for_all_bags(fits[0].ensemble.held_out))
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -116,39 +117,47 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         """
         return [self._shaped(scores) for scores in self._point_scores(X)]
 
-    def _forecast(self, X: Any) -> Forecast:
+    def _distributions(self, X: Any) -> list[PredictiveDistribution]:
         check_is_fitted(self, "errors_")
         source = as_source(X)
-        sizes, n_targets = source.effective_sizes, len(self.errors_[0])
-        weights = ladder_weights(self.ladder_, sizes)
-        prediction, scales = np.zeros((len(source), n_targets)), np.ones((*weights.shape, n_targets))
-        laws = np.zeros(scales.shape, int)
+        sizes, bounds = source.effective_sizes, self.stacks_[0].bounds.T
+        weights = bracket_weights(self.ladder_, sizes)
+        prediction, scales = np.zeros((len(source), len(bounds))), np.ones((len(bounds), *weights.T.shape))
+        law = np.zeros(scales.shape, int)
         for step, bags, rows, votes in self._votes(source):
             stack = self.stacks_[step]
             prediction[bags] += weights[bags, step, None] * stack.combine(votes)
-            # Below its own size a step hands over to the next, which knows the errors there better.
-            at, clues = sizes[bags].clip(min=self.ladder_[step]), _clues(stack, rows, votes)
-            for k, errors in enumerate(self.errors_[step]):
-                found = errors.scale(at, stack.views.statistics(rows), clues[:, k])
-                scales[bags, step, k], laws[bags, step, k] = found
-        return Forecast(prediction, weights, scales, laws, self.errors_, self.stacks_[0].bounds)
+            # Below its own size a bracket hands over to the next, which knows the errors there better.
+            at, features = sizes[bags].clip(min=self.ladder_[step]), _error_features(stack, rows, votes)
+            for k, model in enumerate(self.errors_[step]):
+                found = model.errors(at, stack.statistics(rows), features[:, k])
+                scales[k, step, bags], law[k, step, bags] = found.scales, found.law
+        errors = [
+            [Errors(scales[k, i], law[k, i], each[k].model.laws) for i, each in enumerate(self.errors_)]
+            for k in range(len(bounds))
+        ]
+        return [
+            PredictiveDistribution(prediction[:, k], errors[k], weights, (low, high), "bags")
+            for k, (low, high) in enumerate(bounds)
+        ]
 
 
-def _clues(stack: Stack, rows: Floats, votes: Floats) -> Floats:
-    """What may foretell an error: the prediction, the members' dissent, how unusual the bag is, its means."""
-    blend, features = stack.combine(votes), stack.views.features
-    dissent = np.sqrt((stack.weights * (votes - blend[..., None]) ** 2).sum(axis=-1))
-    statistics = stack.views.statistics(rows)
-    chosen = statistics[:, features.of_kind("mean", "spread")]
-    shared = np.column_stack([np.abs(statistics).mean(axis=1), chosen[:, : 2 * _STATISTICS_AS_CLUES]])
-    shared = shared.round(9)  # Values that tie must tie whatever the order of adding.
-    return np.dstack([blend, dissent, np.repeat(shared[:, None], blend.shape[1], axis=1)])
+def _error_features(stack: Stack, rows: Floats, votes: Floats) -> Floats:
+    """What may foretell an error: the prediction, member disagreement, how unusual a bag is, its means."""
+    blend, statistics, weights = stack.combine(votes), stack.statistics(rows), np.abs(stack.blend.weights)
+    shares = weights / (weights.sum(axis=1, keepdims=True) + 1e-308)
+    disagreement = np.sqrt((shares * (votes - blend[..., None]) ** 2).sum(axis=-1))
+    chosen = statistics[:, stack.encoder.statistics.of_kind("mean", "spread")[:_STATISTICS_FOR_ERRORS]]
+    shared = np.column_stack([np.abs(statistics).mean(axis=1), chosen])
+    return np.dstack([blend, disagreement, np.repeat(shared[:, None], blend.shape[1], axis=1)])
 
 
-def _fit_errors(step: Step, with_clues: bool) -> tuple[BagErrors, ...]:
-    fit, task = step.fit, step.task
-    clues = _clues(fit.stack, fit.rows, fit.votes) if with_clues and reads_clues(task.y) else None
-    bags = (step.sizes, fit.stack.views.statistics(fit.rows), task.groups)
+def _fit_errors(fit: StackFit, with_features: bool) -> tuple[BagErrors, ...]:
+    task, rows = fit.task, fit.task.features.values
+    features = (
+        _error_features(fit.stack, rows, fit.votes()) if with_features and learns_scale(task.y) else None
+    )
+    bags = (fit.sizes, fit.stack.statistics(rows), task.validation.units)
     return fit_bag_errors(
-        fit.held_out, task.y, task.weights, *bags, clues, task.folds, task.seed, task.n_jobs
+        fit.ensemble.held_out, task.y, task.weights, *bags, features, task.folds, task.seed, task.n_jobs
     )

@@ -8,37 +8,39 @@ from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
-from bagwise.data.segments import in_blocks
+from bagwise.data.segments import in_blocks, spread_positions
 from bagwise.data.source import BagSource, as_source, check_bag_order
 from bagwise.distribution import ridge_solvers as solvers
-from bagwise.distribution.bag_kernel import BLOCK, ExactProducts, Inner, OuterRidge
 from bagwise.distribution.base import BagEstimator, all_or_nothing, check_choice, is_auto
-from bagwise.distribution.encoding import (
+from bagwise.distribution.brackets import bracket_sizes, bracket_weights, brackets
+from bagwise.distribution.errors import fit_bag_errors, learns_scale
+from bagwise.distribution.explanation import ExplainMixin
+from bagwise.distribution.forecast import ForecastMixin
+from bagwise.distribution.representations.points import (
     dense_sets,
     fair_sample,
     fit_bag_encoder,
     in_memory,
     size_cap,
-    spread_positions,
     summarise_dense,
 )
-from bagwise.distribution.errors import fit_bag_errors, reads_clues
-from bagwise.distribution.explanation import ExplainMixin
-from bagwise.distribution.forecast import Forecast, ForecastMixin
-from bagwise.distribution.ladder import ladder_sizes, ladder_weights, rungs
+from bagwise.distribution.ridge_solvers import ExactProducts, Inner
 from bagwise.distribution.training import Training
 from bagwise.kernels.features import typical_bandwidth
 from bagwise.kernels.formulas import DotProduct, Kernel, as_kernel, check_positive
 from bagwise.kernels.gram import SetKernel
 from bagwise.kernels.runs import PointSets
-from bagwise.learners.ridge import HoldOut, RidgeFit
+from bagwise.learners.crossfit import HoldOut
+from bagwise.learners.linear.ridge import RidgeFit
+from bagwise.predictors.kernels import RadialExpansion
+from bagwise.uncertainty.distribution import PredictiveDistribution
 
 # K(P, P) costs the square of a bag's size, so for a new bag it uses this many points, or the most trained on.
 _OWN_POINTS = 20_000
-_STEP = 1e-3
-_COLUMNS_AS_CLUES = 8
+_STEP, _BLOCK = 1e-3, 2048
+_COLUMNS_FOR_ERRORS = 8
 # The errors of bags smaller than those trained on are measured on this many bags, of at most this size.
-_RUNG_BAGS, _RUNG_POINTS = 200, 256
+_BRACKET_BAGS, _BRACKET_POINTS = 200, 256
 
 
 class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, ExplainMixin, BagEstimator):
@@ -187,14 +189,14 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
 
             return summarise_dense(source, self.encoder_, mean_score, self._name, warn, n_jobs)
         if self.solver_ == "features":
-            return OuterRidge(self.outer_, self.linear_).predict(self._embed(source, warn))
+            return RadialExpansion(self.outer_, self.linear_).predict(self._embed(source, warn))
         assert isinstance(self.inner_, ExactProducts)
         cap = max(_OWN_POINTS, int(self.inner_.references.sizes.max()))
         parts = (
             dense_sets(self.encoder_, b, self._name, warn)
             for b in in_memory(source, cap, self.encoder_.names)
         )
-        blocks = (sets.take(rows) for sets in parts for rows in in_blocks(np.arange(len(sets)), BLOCK))
+        blocks = (sets.take(rows) for sets in parts for rows in in_blocks(np.arange(len(sets)), _BLOCK))
         return np.vstack([self._finish(self.inner_.embed(b, self.n_jobs), self._own(b)) for b in blocks])
 
     def _point_scores(self, X: Any) -> list[Floats]:
@@ -214,10 +216,10 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         """A smaller bag's error is taken as a training bag's, plus what thinning does to its prediction."""
         source, groups, y = data.source, data.validation.units, problem.y
         moments, learned = self._moments(source), dict[str, Any]()
-        if reads_clues(y):
-            clues = _clues(problem.hold_out.recentred(held_out, y, data.weights), moments)
+        if learns_scale(y):
+            features = _error_features(problem.hold_out.recentred(held_out, y, data.weights), moments)
             learned = {
-                "clues": clues,
+                "features": features,
                 "folds": data.validation.folds(),
                 "seed": data.seed,
                 "n_jobs": self.n_jobs,
@@ -225,19 +227,21 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         errors = [
             fit_bag_errors(held_out, y, data.weights, source.effective_sizes, moments, groups, **learned)
         ]
-        self.ladder_ = ladder_sizes(source, _RUNG_POINTS)
+        self.ladder_ = bracket_sizes(source, _BRACKET_POINTS)
         if len(self.ladder_) > 1:
             scored = np.flatnonzero(~np.isnan(held_out[:, 0]))
-            positions = scored[spread_positions(len(scored), _RUNG_BAGS, data.seed)]
+            positions = scored[spread_positions(len(scored), _BRACKET_BAGS, data.seed)]
             some, shift = source.take(positions), np.zeros(y.shape)
             shift[positions] = held_out[positions] - self._outputs(some, warn=False)
-            for rung in rungs(some.sample(8 * _RUNG_POINTS, data.seed), positions, self.ladder_, data.seed):
-                at, sizes = rung.origins, rung.bags.effective_sizes
-                guesses = self._outputs(rung.bags, warn=False) + shift[at]
+            for bracket in brackets(
+                some.sample(8 * _BRACKET_POINTS, data.seed), positions, self.ladder_, data.seed
+            ):
+                at, sizes = bracket.origins, bracket.bags.effective_sizes
+                guesses = self._outputs(bracket.bags, warn=False) + shift[at]
                 clusters = at if groups is None else groups[at]
                 errors.append(
                     fit_bag_errors(
-                        guesses, y[at], data.weights[at], sizes, self._moments(rung.bags), clusters
+                        guesses, y[at], data.weights[at], sizes, self._moments(bracket.bags), clusters
                     )
                 )
         self.errors_ = tuple(errors)
@@ -248,18 +252,19 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
 
         return summarise_dense(source, self.encoder_, moments, self._name, False, self.n_jobs)
 
-    def _forecast(self, X: Any) -> Forecast:
+    def _distributions(self, X: Any) -> list[PredictiveDistribution]:
         source = as_source(X)
         prediction, sizes, moments = self._outputs(source), source.effective_sizes, self._moments(source)
-        clues = _clues(prediction, moments)
-        found = [
-            [errors.scale(sizes.clip(min=size), moments, clues[:, k]) for k, errors in enumerate(step)]
-            for step, size in zip(self.errors_, self.ladder_, strict=True)
-        ]
-        scales, laws = np.transpose(found, (2, 3, 0, 1))
-        return Forecast(
-            prediction, ladder_weights(self.ladder_, sizes), scales, laws.astype(int), self.errors_
-        )
+        features, weights = _error_features(prediction, moments), bracket_weights(self.ladder_, sizes)
+
+        def of_target(k: int) -> PredictiveDistribution:
+            pairs = zip(self.errors_, self.ladder_, strict=True)
+            errors = [
+                models[k].errors(sizes.clip(min=size), moments, features[:, k]) for models, size in pairs
+            ]
+            return PredictiveDistribution(prediction[:, k], errors, weights, unit="bags")
+
+        return [of_target(k) for k in range(prediction.shape[1])]
 
     def _problem(self, data: Training) -> solvers.Problem:
         outer = as_kernel(self.outer_kernel)
@@ -315,7 +320,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         """Central differences in each point's weight, on the inner stage, which is linear in them."""
         bag, exact, slopes = bag.around(bag.points.astype(float)), self.solver_ == "exact", []
         mean, own = self.inner_.embed(bag, self.n_jobs).astype(float), self._own(bag) if exact else None
-        for singles in map(PointSets.singles, in_blocks(bag.points, BLOCK)):
+        for singles in map(PointSets.singles, in_blocks(bag.points, _BLOCK)):
             towards, growth = self.inner_.embed(singles, self.n_jobs) - mean, np.zeros(len(singles))
             if isinstance(self.inner_, ExactProducts) and own is not None:
                 growth = 2 * (self.inner_.set_kernel.between(singles, bag, n_jobs=self.n_jobs)[:, 0] - own)
@@ -328,9 +333,9 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         return self._finish(mean, own) + slope - np.average(slope, axis=0, weights=bag.weights)
 
 
-def _clues(prediction: Floats, moments: Floats) -> Floats:
+def _error_features(prediction: Floats, moments: Floats) -> Floats:
     """What may foretell each target's error: its prediction, and some columns' means and spreads."""
-    means, squares = (part[:, :_COLUMNS_AS_CLUES] for part in np.split(moments.astype(float), 2, axis=1))
+    means, squares = (part[:, :_COLUMNS_FOR_ERRORS] for part in np.split(moments.astype(float), 2, axis=1))
     # Rounded, so that a tree cannot split on the order in which a bag's points were added up.
     shared = np.hstack([means, np.sqrt((squares - means**2).round(5).clip(min=0))])
     return np.dstack([prediction, np.repeat(shared[:, None], prediction.shape[1], axis=1)])

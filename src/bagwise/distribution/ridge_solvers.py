@@ -8,14 +8,15 @@ from typing import TypeAlias
 import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
-from bagwise.distribution.bag_kernel import ExactProducts, Inner, OuterKernel, fit_outer_ridge
-from bagwise.distribution.encoding import spread_positions
-from bagwise.kernels.features import feature_map
+from bagwise.data.segments import spread_positions
+from bagwise.kernels.features import FeatureMap, feature_map
 from bagwise.kernels.formulas import DotProduct, Kernel
 from bagwise.kernels.gram import SetKernel
 from bagwise.kernels.runs import PointSets
-from bagwise.learners.blending import sum_of_others
-from bagwise.learners.ridge import HoldOut, RidgeFit, fit_ridge
+from bagwise.learners.crossfit import HoldOut, sum_of_others
+from bagwise.learners.linear.kernel_ridge import fit_kernel_ridge
+from bagwise.learners.linear.ridge import RidgeFit, fit_ridge
+from bagwise.predictors.kernels import RadialBasis
 
 # "auto" stays exact up to this many bags, and this much work: pairs of points times (20 + columns).
 _AUTO_BAGS, _AUTO_WORK = 2000, 1e10
@@ -25,6 +26,20 @@ TUNING_BAGS, TUNING_POINTS, TUNING_WORK = 500, 200_000, 1.5e9
 
 # A setting, and what to add to its held-out predictions for each bag to have had no say in choosing it.
 Tuned: TypeAlias = tuple[float, Floats | float]
+
+
+@dataclass(frozen=True)
+class ExactProducts:
+    """The set kernel with each reference bag."""
+
+    set_kernel: SetKernel
+    references: PointSets
+
+    def embed(self, sets: PointSets, n_jobs: int | None = None) -> Floats:
+        return self.set_kernel.between(sets, self.references, n_jobs=n_jobs)
+
+
+Inner: TypeAlias = ExactProducts | FeatureMap
 
 
 def exact_work(sizes: Ints, n_columns: int, kernel: Kernel) -> float:
@@ -47,7 +62,7 @@ def refuse_huge_exact(sizes: Ints, kernel: Kernel) -> None:
 
 @dataclass(frozen=True)
 class Solution:
-    outer: OuterKernel | None
+    outer: RadialBasis | None
     fit: RidgeFit
 
 
@@ -87,11 +102,11 @@ class Problem:
             return Solution(None, self._ridge(inner, is_gram))
         bandwidth, correction = self._outer_bandwidth(inner, is_gram)
         if is_gram:
-            outer = OuterKernel.on_gram(self.outer_kernel, inner).with_bandwidth(bandwidth)
+            outer = RadialBasis.on_gram(self.outer_kernel, inner).with_bandwidth(bandwidth)
             fit = self._ridge(outer.rows(inner, inner.diagonal().astype(float)), is_gram=True)
         else:
             limits = (_AUTO_BAGS, _N_LANDMARKS, self.seed)
-            outer, fit = fit_outer_ridge(inner, self.outer_kernel, bandwidth, self._ridge, *limits)
+            outer, fit = fit_kernel_ridge(inner, self.outer_kernel, bandwidth, self._ridge, *limits)
         return Solution(outer, replace(fit, held_out=fit.held_out + correction))
 
     def _ridge(self, design: Floats, is_gram: bool) -> RidgeFit:
@@ -105,9 +120,9 @@ class Problem:
         kept = self.tuning_bags()
         if is_gram:
             inner = inner[np.ix_(kept, kept)]
-            squares = OuterKernel.on_gram(self.outer_kernel, inner).squared_distances(inner, inner.diagonal())
+            squares = RadialBasis.on_gram(self.outer_kernel, inner).squared_distances(inner, inner.diagonal())
         else:
-            squares = OuterKernel.on_features(self.outer_kernel, inner[kept]).squared_distances(inner[kept])
+            squares = RadialBasis.on_features(self.outer_kernel, inner[kept]).squared_distances(inner[kept])
         median = float(np.sqrt(np.median(squares[squares > 0]))) if squares.any() else 1.0
         problem, kernel = self.subset(kept), self.outer_kernel
         return self.best_multiple(

@@ -13,8 +13,8 @@ from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.repairs import DataRepairWarning
 from bagwise.data.splits import Folds
-from bagwise.distribution.encoding import size_cap
-from bagwise.distribution.ladder import thinned
+from bagwise.distribution.brackets import thinned
+from bagwise.distribution.representations.points import size_cap
 from bagwise.distribution.training import Training
 from bagwise.learners.crossfit import pool_held_out
 from bagwise.runtime.threads import thread_map

@@ -8,12 +8,12 @@ import numpy as np
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.copies import find_copies
+from bagwise.data.fingerprints import equal_bags
 from bagwise.data.labels import check_classes, check_labels
 from bagwise.data.outliers import find_outliers, warn_of_outliers
 from bagwise.data.source import BagSource, as_source, check_bag_metadata
 from bagwise.data.splits import make_seed
 from bagwise.data.validation import Validation
-from bagwise.distribution.fingerprints import equal_bags
 from bagwise.kernels.runs import PointSets
 
 # Fewer distinct bags than this cannot calibrate a 90% interval for a new one.

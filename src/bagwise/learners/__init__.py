@@ -1,1 +1,1 @@
-"""Learners: arrays in, arrays out."""
+"""One protocol for learners, the learners, and the one ensemble that blends them."""

@@ -4,24 +4,26 @@ Whatever is fitted to held-out predictions has seen their labels. So each step h
 and hands on predictions that are held out from it too.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import nnls
 from scipy.special import expit
 
 from bagwise.data.arrays import Bools, Floats, Ints
-from bagwise.learners.conformal import design_effect
-from bagwise.learners.crossfit import CrossFit, FoldList, pool_held_out, unit_weights
+from bagwise.data.validation import design_effect
+from bagwise.learners.crossfit import CrossFit, FoldList, best_constant, pool_held_out, unit_weights
 
 _REWEIGHTINGS = 30
+# So many rows settle a few weights.
+_ENOUGH_ROWS = 50_000
 # A member with less weight than this is not worth running.
 _NEGLIGIBLE = 0.01
 # Averaging shrinks predictions towards the middle. This is the prior spread of the slope that undoes it.
 _SLOPE_SPREAD = 0.1
 # The prior log odds on the constant. The best of a dozen members often beats it by chance, and a chance
 # fit costs a probability far more than it costs an amount: the log loss has no bound.
-_DOUBT = {"squared": 1.5, "absolute": 1.5, "log": 3.0}
+_PRIOR_ODDS = {"squared": 1.5, "absolute": 1.5, "log": 3.0}
 
 
 def _least_squares_on_simplex(errors: Floats, weights: Floats, shrinkage: float) -> Floats:
@@ -65,25 +67,12 @@ def blend_weights(
     return shares
 
 
-def sum_of_others(values: Floats, units: Ints | None) -> Floats:
-    """For each row, the sum of `values` over the rows outside its unit. NaN counts as nothing.
-
-    A trace of the unit's own is left in, to decide where there are no others.
-    """
-    sums = np.nan_to_num(values)
-    if units is not None:
-        sums, rows = np.zeros((units.max() + 1, *values.shape[1:])), sums
-        np.add.at(sums, units, rows)
-    others = sums.sum(axis=0) - (1 - 1e-9) * sums
-    return others if units is None else others[units]
-
-
 def turns(folds: FoldList, scored: Bools) -> FoldList:
     """Each fold's `scored` test rows, with all other scored rows to fit on. A lone fold goes by fifths."""
     rows, tests = np.flatnonzero(scored), [test[scored[test]] for _, test in folds]
     if max(map(len, tests)) == len(rows):
         tests = np.array_split(rows, 5)
-    pairs = ((np.setdiff1d(rows, test, assume_unique=True), test) for test in tests if len(test))
+    pairs = ((rows[~np.isin(rows, test, kind="table")], test) for test in tests if len(test))
     return [(train if len(train) else test, test) for train, test in pairs]
 
 
@@ -102,7 +91,7 @@ def _credibility(
     pulls = ((held_out - constant) * (y - held_out)).sum(axis=1)
     n_effective = weights.sum() ** 2 / (weights @ weights) / design_effect(pulls, weights, units)
     # Two rows that agree by chance each help to predict the other, so the evidence is there twice.
-    return float(expit(n_effective * gain / 2 - _DOUBT[loss]))
+    return float(expit(n_effective * gain / 2 - _PRIOR_ODDS[loss]))
 
 
 def fit_credibility(
@@ -131,38 +120,21 @@ def fit_credibility(
 
 @dataclass(frozen=True)
 class Blend:
-    """offset + slope · (the members' mean under `weights`), with a slope and an offset for each output.
+    """offset + slope · (the candidates' mean under `shares`), with a slope and an offset for each output."""
 
-    `share` is the members' part beside the constant's.
-    """
-
-    weights: Floats
-    share: float
+    shares: Floats
     slope: Floats
     offset: Floats
 
-    def shrunk(self, factor: float, level: Floats) -> "Blend":
-        """With its departure from the constant `level` multiplied by this factor."""
-        offset = factor * self.offset + (1 - factor) * level
-        return replace(self, share=factor * self.share, slope=factor * self.slope, offset=offset)
-
-
-def best_constant(y: Floats, weights: Floats, loss: str = "squared") -> Floats:
-    """Each column's weighted mean, or its median under the "absolute" loss."""
-    if loss == "absolute":
-        return np.quantile(y, 0.5, axis=0, weights=weights, method="inverted_cdf")
-    return y[0] + np.average(y - y[0], axis=0, weights=weights)
-
-
-def fit_constant(y: Floats, weights: Floats, folds: FoldList, loss: str = "squared") -> CrossFit[Floats]:
-    """The model that every other has to beat."""
-    levels = [np.tile(best_constant(y[train], weights[train], loss), (len(test), 1)) for train, test in folds]
-    return CrossFit(best_constant(y, weights, loss), pool_held_out(len(y), folds, levels))
+    def apply(self, candidates: Floats) -> Floats:
+        return self.offset + self.slope * (candidates @ self.shares)
 
 
 def _calibrated_line(blend: Floats, y: Floats, weights: Floats, loss: str) -> tuple[Floats, Floats]:
     """The slopes and offsets that take the blend closest to the labels, where those clearly ask for it."""
     residuals, level = y - blend, np.average(blend, axis=0, weights=weights)
+    if loss in ("gamma", "log"):  # A line could leave the labels' range.
+        return np.ones(y.shape[1]), np.zeros(y.shape[1])
     if loss == "absolute":
         return np.ones(y.shape[1]), best_constant(residuals, weights, loss)
     centered, mass = blend - level, weights / weights.mean()
@@ -172,8 +144,7 @@ def _calibrated_line(blend: Floats, y: Floats, weights: Floats, loss: str) -> tu
 
 
 def fit_blend(
-    votes: Floats,
-    constant: CrossFit[Floats],
+    candidates: Floats,
     y: Floats,
     weights: Floats,
     folds: FoldList,
@@ -181,27 +152,21 @@ def fit_blend(
     loss: str = "squared",
     shrinkage: float = 1.0,
 ) -> CrossFit[Blend]:
-    """Weigh the members and the constant, and calibrate the slope. The columns of `y` share their weights.
+    """Weigh the candidates, and calibrate the slope. The columns of `y` share their weights.
 
-    `votes` are the members' held-out predictions, shape (n_rows, n_outputs, n_members), with NaN for none.
+    `candidates` are held-out predictions, shape (n_rows, n_outputs, n_candidates), with NaN for none. The
+    last is the constant's.
     """
 
-    candidates = np.dstack([votes, constant.held_out])
-
-    def on(rows: Ints) -> tuple[Floats, Floats, Floats]:
+    def on(rows: Ints) -> Blend:
+        rows = rows[:: 1 + len(rows) // _ENOUGH_ROWS]
         shares = blend_weights(candidates[rows], y[rows], weights[rows], loss=loss, shrinkage=shrinkage)
         members = shares[:-1]
         members[members < min(_NEGLIGIBLE * members.sum(), members.max())] = 0
         shares /= shares.sum()
-        return shares, *_calibrated_line(candidates[rows] @ shares, y[rows], weights[rows], loss)
+        return Blend(shares, *_calibrated_line(candidates[rows] @ shares, y[rows], weights[rows], loss))
 
-    scored = ~np.isnan(candidates).any(axis=(1, 2))
-    folds, held_out = turns(folds, scored), []
-    for train, test in folds:
-        shares, slope, offset = on(train)
-        held_out.append(offset + slope * (candidates[test] @ shares))
-    shares, slope, offset = on(np.flatnonzero(scored))
-    share = float(shares[:-1].sum())
-    members = shares[:-1] / share if share else np.eye(votes.shape[-1])[0]
-    blend = Blend(members, share, slope * share, offset + slope * shares[-1] * constant.predictor)
-    return CrossFit(blend, pool_held_out(len(y), folds, held_out))
+    scored = ~np.isnan(candidates.sum(axis=(1, 2)))
+    folds = turns(folds, scored)
+    held_out = [on(train).apply(candidates[test]) for train, test in folds]
+    return CrossFit(on(np.flatnonzero(scored)), pool_held_out(len(y), folds, held_out))

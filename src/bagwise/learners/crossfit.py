@@ -1,19 +1,20 @@
 """What every cross-fitted learner returns, and the bookkeeping that they share."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
-from bagwise.runtime.threads import resolve_n_jobs
+from bagwise.data.splits import Folds, restrict_folds
+from bagwise.data.validation import Validation
 
 Fitted = TypeVar("Fitted", covariant=True)
-First = TypeVar("First")
-Second = TypeVar("Second")
 FoldList = Sequence[tuple[Ints, Ints]]
+
+# Past this typical size, leaving out each group costs more than refitting on ten folds of groups.
+_MAX_GROUP = 100
 
 
 @dataclass(frozen=True)
@@ -66,13 +67,58 @@ def standardize(y: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
     return (shifted - mean) / np.where(scale > 0, scale, 1), y[0] + mean, scale
 
 
-def alongside(
-    first: Callable[[int], First], second: Callable[[int], Second], n_jobs: int | None
-) -> tuple[First, Second]:
-    """Run two fits at once, each told its half of the threads: parts of a fit can use only one."""
-    n_threads = resolve_n_jobs(n_jobs)
-    if n_threads == 1:
-        return first(1), second(1)
-    with ThreadPoolExecutor(1) as pool:
-        later = pool.submit(second, n_threads // 2)
-        return first(n_threads - n_threads // 2), later.result()
+def sum_of_others(values: Floats, units: Ints | None) -> Floats:
+    """For each row, the sum of `values` over the rows outside its unit. NaN counts as nothing.
+
+    A trace of the unit's own is left in, to decide where there are no others.
+    """
+    sums = np.nan_to_num(values)
+    if units is not None:
+        sums, rows = np.zeros((units.max() + 1, *values.shape[1:])), sums
+        np.add.at(sums, units, rows)
+    others = sums.sum(axis=0) - (1 - 1e-9) * sums
+    return others if units is None else others[units]
+
+
+def best_constant(y: Floats, weights: Floats, loss: str = "squared") -> Floats:
+    """Each column's weighted mean, or its median under the "absolute" loss."""
+    if loss == "absolute":
+        return np.quantile(y, 0.5, axis=0, weights=weights, method="inverted_cdf")
+    return y[0] + np.average(y - y[0], axis=0, weights=weights)
+
+
+def fit_constant(y: Floats, weights: Floats, folds: FoldList, loss: str = "squared") -> CrossFit[Floats]:
+    """The model that every other has to beat."""
+    levels = [np.tile(best_constant(y[train], weights[train], loss), (len(test), 1)) for train, test in folds]
+    return CrossFit(best_constant(y, weights, loss), pool_held_out(len(y), folds, levels))
+
+
+@dataclass(frozen=True)
+class HoldOut:
+    """What is held out together: the test rows of `folds`, else each of `groups`, else each row."""
+
+    groups: Ints | None = None
+    folds: Folds | None = None
+
+    @classmethod
+    def of(cls, validation: Validation) -> "HoldOut":
+        units = validation.units
+        small = units is None or np.bincount(units)[units].mean() <= _MAX_GROUP
+        return cls(units, None if validation.by_units_alone and small else validation.folds(10))
+
+    def recentred(self, held_out: Floats, y: Floats, weights: Floats) -> Floats:
+        """Held-out predictions as if their training rows had had the mean label of all rows.
+
+        The higher a row's label, the lower the others' mean. So a model that learns nothing would rank the
+        classes backwards, and give the labels away to whatever reads its predictions.
+        """
+        if self.folds:
+            seen = fit_constant(y, weights, self.folds).held_out
+        else:
+            mass = weights[:, None]
+            seen = sum_of_others(mass * y, self.groups) / sum_of_others(mass, self.groups)
+        return held_out + best_constant(y, weights) - seen
+
+    def subset(self, kept: Ints, n: int) -> "HoldOut":
+        folds = None if self.folds is None else restrict_folds(self.folds, kept, n)
+        return HoldOut(None if self.groups is None else self.groups[kept], folds)

@@ -8,22 +8,24 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from bagwise.data.arrays import Floats
-from bagwise.learners.predictors import require
-from bagwise.multiobs.automatic import AutomaticTargets
-from bagwise.multiobs.centers import Centers
+from bagwise.learners.crossfit import CrossFit
+from bagwise.learners.features import Features
+from bagwise.learners.task import Task
+from bagwise.learners.trend import for_later_items
 from bagwise.multiobs.components import fit_component
-from bagwise.multiobs.features import Features
-from bagwise.multiobs.inputs import RowEncoder
-from bagwise.multiobs.losses import Loss, fit_loss
-from bagwise.multiobs.models import Member, Mixture
-from bagwise.multiobs.samplers import as_sampler
-from bagwise.multiobs.sites import Training
-from bagwise.multiobs.statistics import ANY, POSITIVE, Mean, Property, Statistic
-from bagwise.multiobs.summary import Summary, summarize
-from bagwise.multiobs.targets import ReplicateTargets, SamplerTargets, Targets, with_pure_error
+from bagwise.multiobs.design.inputs import RowEncoder
+from bagwise.multiobs.design.points import DesignPoints
+from bagwise.multiobs.loss_fitting import fit_loss
+from bagwise.multiobs.properties.losses import Loss
+from bagwise.multiobs.properties.statistics import ANY, POSITIVE, Mean, Property
+from bagwise.multiobs.sampling.samplers import as_sampler
+from bagwise.multiobs.targets.automatic import AutomaticTargets
+from bagwise.multiobs.targets.centers import WIDE, Centers
+from bagwise.multiobs.targets.sources import ReplicateTargets, SamplerTargets, Targets, with_pure_error
+from bagwise.predictors.algebra import Clip, Join, Select, chain, extended
+from bagwise.predictors.base import Predictor
 
 Source = AutomaticTargets | ReplicateTargets | SamplerTargets
-_CELLS_PER_BLOCK = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,40 +36,6 @@ class Borrowed:
 
     def predict(self, X: Floats, n_jobs: int | None = 1) -> Floats:
         return np.asarray(self.estimator.predict(X), float).reshape(len(X), 1)
-
-
-@dataclass(frozen=True, eq=False)
-class PropertyModel:
-    """A model for each component, in the unit that the property derives from the components before it.
-
-    Those that are `summarized` also read the `summary`'s columns.
-    """
-
-    components: tuple[Mixture, ...]
-    summarized: tuple[bool, ...]
-    summary: Summary | None
-
-    def __post_init__(self) -> None:
-        require(len(self.components) == len(self.summarized), self, "components")
-        require(self.summary is not None or not any(self.summarized), self, "summary")
-
-    def predict(self, wanted: Property, features: Features, n_jobs: int | None) -> list[Floats]:
-        extended = features if self.summary is None else self.summary.extend(features, n_jobs)
-        values: list[Floats] = []
-        for model, summarized in zip(self.components, self.summarized, strict=True):
-            unit = wanted.unit(*values)
-            predicted = model.predict(extended if summarized else features, n_jobs)[:, 0]
-            values.append(predicted if unit is None else predicted * unit)
-        return values
-
-    def predict_rows(
-        self, wanted: Property, encoder: RowEncoder, values: Floats, n_jobs: int | None
-    ) -> Floats:
-        """The components of aligned `values`, shape (n_components, n_rows), a block of rows at a time."""
-        blocks = np.array_split(values, 1 + values.size // _CELLS_PER_BLOCK)
-        return np.hstack(
-            [np.array(self.predict(wanted, encoder.features(block), n_jobs)) for block in blocks]
-        )
 
 
 def _may_center(wanted: Property, center: bool | None) -> bool:
@@ -83,133 +51,121 @@ def _may_center(wanted: Property, center: bool | None) -> bool:
 
 def target_source(wanted: Property, centers: Centers, sampler: Any, center: bool | None) -> Source:
     """Where the targets come from; `center` is None to decide from the data."""
-    training, m, valid = centers.training, wanted.n_labels, _may_center(wanted, center)
+    points, m, valid = centers.points, wanted.n_labels, _may_center(wanted, center)
     if sampler == "auto":
-        return AutomaticTargets(training, centers, center)
+        return AutomaticTargets(centers, center)
     if sampler == "replicates":
-        return ReplicateTargets(training, m)
+        return ReplicateTargets(points, m)
     chosen = as_sampler(sampler, ("auto", "replicates"))
-    return SamplerTargets(training, centers, center if valid else False, chosen, m)
+    return SamplerTargets(centers, center if valid else False, chosen, m)
 
 
-def _fit_estimator(
-    estimator: Any, features: Features, targets: Targets, bounds: tuple[float, float]
-) -> Mixture:
-    weighted = np.ptp(targets.weights) > 0 and has_fit_parameter(estimator, "sample_weight")
-    options = {"sample_weight": targets.weights / targets.weights.mean()} if weighted else {}
-    fitted = clone(estimator).fit(features.dense, targets.values, **options)
+def _fit_estimator(estimator: Any, task: Task, bounds: tuple[float, float]) -> CrossFit[Predictor]:
+    weighted = np.ptp(task.weights) > 0 and has_fit_parameter(estimator, "sample_weight")
+    options = {"sample_weight": task.weights / task.weights.mean()} if weighted else {}
+    fitted = clone(estimator).fit(task.features["dense"], task.y[:, 0], **options)
     # A ratio needs a variance above zero, whatever the estimator says.
-    low = 1e-9 * max(float(targets.values.mean()), 0) if bounds == POSITIVE else bounds[0]
-    return Mixture((Member((Borrowed(fitted),)),), low, bounds[1])
+    low = 1e-9 * max(float(task.y.mean()), 0) if bounds == POSITIVE else bounds[0]
+    predictor = chain(Select(task.features.views["dense"]), Borrowed(fitted), Clip(low, bounds[1]))
+    return CrossFit(predictor, np.full(task.y.shape, np.nan))
 
 
-class _Fitter:
-    """Fits one component after another; `raw` holds the sites in their own units, for a user's model."""
+def _regress(
+    targets: Targets, points: DesignPoints, features: Features, bounds: tuple[float, float], estimator: Any
+) -> CrossFit[Predictor]:
+    """A model of the targets, with held-out values for the points that have one."""
+    task, muting = for_later_items(
+        targets.task(points, features), n_fitted=features.width - points.features.width
+    )
+    fit = fit_component(task, bounds) if estimator is None else _fit_estimator(estimator, task, bounds)
+    held_out = np.full((len(points), 1), np.nan)
+    held_out[targets.at] = fit.held_out
+    return CrossFit(chain(muting, fit.predictor), held_out)
 
-    def __init__(self, source: Source, centers: Centers, estimator: Any, raw: Features | None) -> None:
-        self.source, self.centers, self.estimator, self.raw = source, centers, estimator, raw
-        self.training: Training = centers.training
-        self.summary: Summary | None = None
-        self.n_meta_samples = 0
 
-    def _features(self, statistic: Statistic, summarize_center: bool) -> Features:
-        features = self.training.features
-        if summarize_center and self.summary is None:
-            self.summary = summarize(self.centers, max(2, statistic.n_observations) * self.centers.classes)
-        return (
-            features
-            if self.summary is None
-            else self.summary.extend(features, 1, self.centers.enough().values)
+def _fit_mean(statistic: Mean, centers: Centers, features: Features, estimator: Any) -> CrossFit[Predictor]:
+    points = centers.points
+    targets, task = (
+        Targets(np.arange(len(points)), centers.means[:, 0], points.masses),
+        points.task(centers.means),
+    )
+    if estimator is None:
+        later, muting = for_later_items(task, steady=False)
+        if not np.array_equal(later.features.values, task.features.values, equal_nan=True):
+            centers = Centers(points.seen_as(later.features), False)
+        fit = CrossFit[Predictor](chain(muting, centers.full().model), centers.full().values)
+    else:
+        fit = _regress(targets, points, features, ANY, estimator)
+    if not statistic.divisor:
+        return fit
+    values, labels, sign = (
+        replace(task, features=features).filled(fit),
+        points.sets.labels,
+        np.sign(centers.means.mean()),
+    )
+    least = float(np.quantile(sign * values, 0.005))
+    if least > 0.1 * labels.std():
+        return CrossFit(
+            chain(fit.predictor, Clip(low=least / 2) if sign > 0 else Clip(high=-least / 2)), values
         )
-
-    def _regress(
-        self, features: Features, targets: Targets, bounds: tuple[float, float], again: bool
-    ) -> tuple[Mixture, Floats]:
-        """The model and, if they are needed `again`, its values at the sites, held out where possible."""
-        if not len(targets.sites):
-            raise ValueError("There are no meta-samples. Add rows.")
-        values, features = np.full(len(self.training.sites), np.nan), self.raw or features
-        seen, idle = self.training.for_later_rows(
-            features.take(targets.sites), targets.sites, targets.values, targets.weights
-        )
-        if self.estimator is None:
-            summary = None if seen.plain.shape[1] - 1 in idle else self.summary
-            fit = fit_component(self.training, seen, targets, bounds, summary)
-            model, values[targets.sites] = fit.predictor, fit.held_out[:, 0]
-        else:
-            model = _fit_estimator(self.estimator, seen, targets, bounds)
-        model = replace(model, muted=idle)
-        if again and len(missing := np.flatnonzero(np.isnan(values))):
-            values[missing] = model.predict(features.take(missing), self.training.n_jobs)[:, 0]
-        return model, values
-
-    def mean(self, statistic: Mean) -> tuple[Mixture, Floats]:
-        means, features = self.centers.means[:, 0], self.training.features
-        targets = Targets(np.arange(len(means)), means, self.training.sites.masses)
-        if self.estimator is None:
-            training, centers = self.training, self.centers
-            if training.sites.validation.forward:
-                seen, idle = features.for_later_rows(
-                    means, targets.weights, training.site_folds, steady=False
-                )
-                centers = Centers(replace(training, features=seen), False) if idle else centers
-            model, values = centers.full().models[0], centers.full().values[:, 0]
-        else:
-            model, values = self._regress(features, targets, ANY, True)
-        if not statistic.divisor:
-            return model, values
-        labels, sign = self.training.sites.sets.labels, np.sign(means.mean())
-        least = float(np.quantile(sign * values, 0.005))
-        if least > 0.1 * labels.std():
-            return replace(model, low=least / 2) if sign > 0 else replace(model, high=-least / 2), values
-        if labels.min() >= 0 < sign:
-            return self._regress(features, targets, POSITIVE, True)
-        raise ValueError(
-            "The property divides by the mean, which comes near zero or crosses it "
-            f"(from {values.min():.3g} to {values.max():.3g}, with labels from {labels.min():.3g}). "
-            "Ask for the std, or measure from a true zero."
-        )
-
-    def statistic(
-        self, statistic: Statistic, unit: Floats | None, summarize_center: bool, again: bool
-    ) -> tuple[Mixture, Floats]:
-        targets = self.source.targets(statistic)
-        self.n_meta_samples = len(targets.sites)
-        if self.estimator is None and not isinstance(self.source, SamplerTargets):
-            targets = with_pure_error(targets, self.training.sites, statistic, self.training.rng())
-        if unit is not None:
-            targets = replace(targets, values=targets.values / unit[targets.sites])
-        model, values = self._regress(
-            self._features(statistic, summarize_center), targets, statistic.bounds, again
-        )
-        return model, values * (1 if unit is None else unit)
+    if labels.min() >= 0 < sign:
+        return _regress(targets, points, features, POSITIVE, estimator)
+    raise ValueError(
+        "The property divides by the mean, which comes near zero or crosses it "
+        f"(from {values.min():.3g} to {values.max():.3g}, with labels from {labels.min():.3g}). "
+        "Ask for the std, or measure from a true zero."
+    )
 
 
 def fit_property(
-    wanted: Property,
-    source: Source,
-    centers: Centers,
-    estimator: Any,
-    raw: Features | None,
-    summarize_center: bool,
-) -> tuple[PropertyModel, int]:
-    """The fitted model, and the number of its meta-samples."""
+    wanted: Property, source: Source, centers: Centers, estimator: Any, features: Features, summarize: bool
+) -> tuple[Predictor, int]:
+    """A predictor with an output for each component, and the number of meta-samples.
+
+    A component is in the unit that the property derives from those before it. With `summarize`, those that
+    pair labels also read the summary of the centre.
+    """
+    points = centers.points
     if isinstance(wanted, Loss):
         tuples = source.tuples(wanted)
-        model = fit_loss(wanted, (raw or centers.training.features).take(tuples.sites), tuples)
-        return PropertyModel((model,), (False,), None), len(tuples.sites) // wanted.n_observations
-    fitter, models, summarized = _Fitter(source, centers, estimator, raw), [], []
-    values: list[Floats] = []
-    for statistic in wanted.components:
+        return fit_loss(wanted, features.take(tuples.at), tuples), len(tuples.at) // wanted.n_observations
+    paired = {
+        k: source.targets(each) for k, each in enumerate(wanted.components) if not isinstance(each, Mean)
+    }
+    summary = centers.summary(max(2, wanted.n_labels) * centers.classes) if summarize and paired else None
+    more = features
+    if summary is not None:  # Among many columns, the class probabilities' summary does best alone.
+        more = features.joined(
+            summary.held_out, alone=centers.classes and len(features.views["dense"]) > WIDE
+        )
+    models, values = list[Predictor](), list[Floats]()
+    for k, statistic in enumerate(wanted.components):
+        if (unit := wanted.unit(*values)) is not None:
+            wanted.check(*values)
         if isinstance(statistic, Mean):
-            model, at_sites = fitter.mean(statistic)
+            fit = _fit_mean(statistic, centers, features, estimator)
         else:
-            unit = wanted.unit(*values)
-            if unit is not None:
-                wanted.check(*values)
-            model, at_sites = fitter.statistic(statistic, unit, summarize_center, len(wanted.components) > 1)
-        models.append(model)
-        values.append(at_sites)
-        summarized.append(fitter.summary is not None and not isinstance(statistic, Mean))
+            targets = paired[k]
+            if estimator is None and not isinstance(source, SamplerTargets):
+                targets = with_pure_error(targets, points, statistic)
+            targets = targets if unit is None else replace(targets, values=targets.values / unit[targets.at])
+            fit = _regress(targets, points, more, statistic.bounds, estimator)
+        models.append(fit.predictor)
+        values.append(
+            replace(points.task(centers.means), features=more).filled(fit)[:, 0]
+            * (1 if unit is None else unit)
+        )
     wanted.check(*values)
-    return PropertyModel(tuple(models), tuple(summarized), fitter.summary), fitter.n_meta_samples
+    model = chain(chain() if summary is None else extended(summary.predictor), Join(tuple(models)))
+    return model, len(list(paired.values())[-1].at) if paired else 0
+
+
+def predict_components(
+    wanted: Property, model: Predictor, encoder: RowEncoder, values: Floats, n_jobs: int | None
+) -> Floats:
+    """For aligned `values`, shape (n_components, n_rows)."""
+    components: list[Floats] = []
+    for column in np.vstack([model.predict(block, n_jobs) for block in encoder.in_blocks(values)]).T:
+        unit = wanted.unit(*components)
+        components.append(column if unit is None else column * unit)
+    return np.array(components)

@@ -12,20 +12,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.encoder import Encoder
-from bagwise.data.labels import check_length, check_weights
+from bagwise.data.labels import check_weights
 from bagwise.data.source import as_source, check_bag_order
 from bagwise.data.splits import make_seed
 from bagwise.distribution.base import all_or_nothing
-from bagwise.learners.conformal import check_coverage
-from bagwise.learners.mean import MEMBERS
-from bagwise.multiobs.design import plan_design
-from bagwise.multiobs.forecast import Forecast
-from bagwise.multiobs.forecast_fitting import fit_forecaster
-from bagwise.multiobs.inputs import read_rows
-from bagwise.multiobs.label_sets import LabelSets
-from bagwise.multiobs.observations import Counts, Repeats, as_observations
-from bagwise.multiobs.small_bags import SmallBags, fit_small_bags
+from bagwise.multiobs.design.inputs import read_rows
+from bagwise.multiobs.design.plan import plan_design
+from bagwise.multiobs.forecast.fitting import fit_forecaster
+from bagwise.multiobs.forecast.small_bags import SmallBags, fit_small_bags
+from bagwise.multiobs.properties.label_sets import LabelSets
+from bagwise.multiobs.properties.observations import Counts, Repeats, as_observations
 from bagwise.runtime.threads import one_blas_thread, resolve_n_jobs
+from bagwise.uncertainty.distribution import PredictiveDistribution
 
 
 def _one_target(y: Any, n_rows: int, ids: Array | None = None) -> LabelSets:
@@ -42,15 +40,6 @@ def _scored_labels(y: Any, n_rows: int, sample_weight: Any) -> tuple[Floats, Int
     """Every label, its row and its weight."""
     sets = _one_target(y, n_rows)
     return sets.labels[:, 0], sets.owners, check_weights(sample_weight, n_rows)[sets.owners] * sets.counts
-
-
-def _thresholds(threshold: Any, n_rows: int) -> Floats:
-    if np.ndim(threshold):
-        check_length(threshold, n_rows, "threshold")
-    values = np.asarray(threshold)
-    if values.dtype.kind not in "biuf" or values.ndim > 1 or np.isnan(values).any():
-        raise ValueError(f"threshold must be a number, or one for each row, not {threshold!r:.60}.")
-    return values.astype(float)
 
 
 class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
@@ -76,8 +65,8 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         Each training row's prediction by models that saw neither it, its replicates nor its group. NaN for a
         row without a label or weight, or that `cv` never tests.
     members_ : dict
-        The weights of "kernel", "forest" and "boosting". The boosted trees may correct the kernel model, so
-        the three can add up to more than one.
+        The weights of "kernel", "splines", "forest", "boosting" and "constant". The boosted trees correct the
+        kernel model, so they can add up to more than one.
     n_features_in_ : int
     feature_names_in_ : array of str
         Only if the columns had names.
@@ -160,26 +149,30 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
                     "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 2
                 )
             design = plan_design(rows, labels, self.cv, seed)
-            fit = fit_forecaster(design, n_jobs, self.verbose)
+            fit, shares = fit_forecaster(design, n_jobs, self.verbose)
         self.row_encoder_, self.model_, self.held_out_ = rows.row_encoder, fit.predictor, fit.held_out[:, 0]
         # The model has not seen an outlying label, so its prediction is a held-out one.
         outlying = (labels.sizes * rows.weights > 0) & (design.labels.sizes[design.originals] == 0)
-        forecast = self.model_.predict(rows.values[outlying], rows.row_encoder, 1, errors=False, noise=False)
-        self.held_out_[outlying] = forecast.mean
-        self.members_ = dict(zip(MEMBERS, fit.predictor.mean.weights.tolist(), strict=True))
+        self.held_out_[outlying] = self.model_.predict(rows.values[outlying], rows.row_encoder, 1)
+        self.members_ = {"splines": 0.0} | shares
         self.small_bags_ = None
-        self.small_bags_ = fit_small_bags(design, self.held_out_, self._forecast)
+        self.small_bags_ = fit_small_bags(design, self.held_out_, self._distribution)
         rows.row_encoder.describe(self)
         return self
 
-    def _forecast(self, X: Any, *, errors: bool = True, noise: bool = False) -> Forecast:
+    def _aligned(self, X: Any) -> Floats:
         check_is_fitted(self, "model_")
-        X = X if self.row_encoder_.bags is None else as_source(X)
-        values = self.row_encoder_.align(X, type(self).__name__, self.n_jobs)
-        forecast = self.model_.predict(values, self.row_encoder_, self.n_jobs, errors=errors, noise=noise)
-        return (
-            self.small_bags_.widen(forecast, X.effective_sizes) if self.small_bags_ and errors else forecast
-        )
+        return self.row_encoder_.align(X, type(self).__name__, self.n_jobs)
+
+    def _forecast(self, X: Any, noise: bool) -> tuple[PredictiveDistribution, Floats]:
+        values = self._aligned(X)
+        mean, errors, noise_std = self.model_.forecast(values, self.row_encoder_, self.n_jobs, noise)
+        if self.small_bags_ is not None:
+            errors = self.small_bags_.widen(errors, as_source(X).effective_sizes)
+        return PredictiveDistribution(mean, [errors]), noise_std
+
+    def _distribution(self, X: Any) -> PredictiveDistribution:
+        return self._forecast(X, noise=False)[0]
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean label at each row.
@@ -187,12 +180,15 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         With `return_std`, also the standard deviation of a new label around that prediction: the noise and
         the model's own error together.
         """
-        forecast = self._forecast(X, errors=return_std)
-        return (forecast.mean, forecast.std()) if return_std else forecast.mean
+        if return_std:
+            distribution = self._distribution(X)
+            return distribution.center, distribution.std()
+        values = self._aligned(X)
+        return self.model_.predict(values, self.row_encoder_, self.n_jobs)
 
     def predict_std(self, X: Any) -> Floats:
         """The standard deviation of a new label around the prediction: noise plus the model's error."""
-        return self._forecast(X).std()
+        return self._distribution(X).std()
 
     def predict_noise_std(self, X: Any) -> Floats:
         """The standard deviation of the noise alone: of repeated labels at each row around their own mean.
@@ -200,7 +196,7 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         It is learned from replicates or close neighbours, and never exceeds `predict_std`. Where the data has
         neither, it includes some of the model's error.
         """
-        return self._forecast(X, noise=True).noise_std()
+        return self.predict_table(X, coverage=None)["noise_std"]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Lower and upper ends, shape (n_rows, 2), between which a new label falls with chance `coverage`.
@@ -212,8 +208,7 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         ValueError
             If too few labels were held out for this coverage: 90% needs 9, and 99% needs 99.
         """
-        check_coverage(coverage)
-        return self._forecast(X).interval(coverage)
+        return self._distribution(X).interval(coverage)
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
         """Quantiles of a new label, shape (n_rows, n_quantiles); for a single number, (n_rows,).
@@ -225,13 +220,12 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
             raise ValueError(
                 f"quantiles must lie between 0 and 1, such as [0.1, 0.9], not {quantiles!r:.60}."
             )
-        values = self._forecast(X).quantiles(np.atleast_1d(levels).astype(float))
+        values = self._distribution(X).ppf(np.atleast_1d(levels).astype(float))
         return values if levels.ndim else values[:, 0]
 
     def predict_exceedance(self, X: Any, threshold: Any) -> Floats:
         """The chance that a new label is greater than `threshold`, one number or one for each row."""
-        forecast = self._forecast(X)
-        return forecast.exceedance(_thresholds(threshold, len(forecast.mean)))
+        return self._distribution(X).sf(threshold)
 
     def predict_table(self, X: Any, coverage: float | None = 0.9, above: Any = None) -> dict[str, Floats]:
         """Several kinds of prediction from one pass over X, as columns.
@@ -239,13 +233,10 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         These are "prediction", "std" and "noise_std"; "lower" and "upper" unless `coverage` is None; and
         "probability_above" if a threshold is given as `above`.
         """
-        forecast = self._forecast(X, noise=True)
-        table = {"prediction": forecast.mean, "std": forecast.std(), "noise_std": forecast.noise_std()}
-        if coverage is not None:
-            table["lower"], table["upper"] = forecast.interval(coverage).T
-        if above is not None:
-            table["probability_above"] = forecast.exceedance(_thresholds(above, len(forecast.mean)))
-        return table
+        distribution, noise_std = self._forecast(X, noise=True)
+        table = distribution.table(coverage, above)
+        first = {name: table[name] for name in ("prediction", "std")}
+        return {**first, "noise_std": np.minimum(noise_std, table["std"]), **table}
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the mean, over every label. To judge the error bars too, use `nll_scorer`."""

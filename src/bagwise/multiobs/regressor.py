@@ -12,16 +12,16 @@ from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
 from bagwise.data.splits import make_seed
 from bagwise.distribution.base import all_or_nothing
-from bagwise.multiobs.centers import Centers
-from bagwise.multiobs.derived import as_property
-from bagwise.multiobs.design import Design, plan_design
-from bagwise.multiobs.diagnostics import Diagnostics
-from bagwise.multiobs.fitting import Source, fit_property, target_source
-from bagwise.multiobs.inputs import read_rows
-from bagwise.multiobs.losses import Loss
-from bagwise.multiobs.observations import labels_for
+from bagwise.multiobs.design.inputs import read_rows
+from bagwise.multiobs.design.plan import Design, plan_design
+from bagwise.multiobs.design.points import DesignPoints, pool_replicates
+from bagwise.multiobs.fitting import Source, fit_property, predict_components, target_source
+from bagwise.multiobs.properties.derived import as_property
+from bagwise.multiobs.properties.losses import Loss
+from bagwise.multiobs.properties.observations import labels_for
 from bagwise.multiobs.scoring import row_losses
-from bagwise.multiobs.sites import Sites, Training, gather_sites
+from bagwise.multiobs.targets.centers import Centers
+from bagwise.multiobs.targets.diagnostics import Diagnostics
 from bagwise.runtime.threads import one_blas_thread, resolve_n_jobs
 
 
@@ -144,25 +144,23 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
         )
         rows = rows.with_log_odds() if wanted.on_classes else rows
         design = plan_design(rows, labels, self.cv, seed, classes=wanted.on_classes)
-        sites = gather_sites(design, wanted.n_labels, wanted.on_classes)
-        _require_enough(sites, wanted.n_labels)
+        points = pool_replicates(design, wanted.n_labels, wanted.on_classes, n_jobs)
+        _require_enough(points, wanted.n_labels)
         own_units = self.estimator is not None or getattr(wanted, "model", None) == "linear"
         encoder = rows.in_own_units() if own_units else rows.row_encoder
-        report(self.verbose, f"Learning {type(wanted).__name__} from {len(sites):,} places")
+        report(self.verbose, f"Learning {type(wanted).__name__} from {len(points):,} design points")
         with one_blas_thread():
-            centers = Centers(Training.of(design, sites, n_jobs), wanted.on_classes)
+            centers = Centers(points, wanted.on_classes)
             source = target_source(wanted, centers, self.sampler, center)
-            raw = encoder.features(rows.values[sites.rows]) if own_units else None
+            features = encoder.features(rows.values[points.rows]) if own_units else points.features
             summarize = not own_units and center is not False
             self.model_, n_meta_samples = fit_property(
-                wanted, source, centers, self.estimator, raw, summarize
+                wanted, source, centers, self.estimator, features, summarize
             )
-            self.diagnostics_ = _diagnose(source, design, sites, n_meta_samples)
-        some = rows.values[sites.rows[:: 1 + len(sites) // 2000]]
-        self.encoder_, self.averages_ = (
-            encoder,
-            self.model_.predict_rows(wanted, encoder, some, 1).mean(axis=1),
-        )
+            self.diagnostics_ = _diagnose(source, design, points, n_meta_samples)
+        some = rows.values[points.rows[:: 1 + len(points) // 2000]]
+        self.encoder_ = encoder
+        self.averages_ = predict_components(wanted, self.model_, encoder, some, 1).mean(axis=1)
         self.sampler_, self.center_ = self.diagnostics_.sampler, self.diagnostics_.centered
         self.property_ = wanted
         encoder.describe(self)
@@ -173,7 +171,7 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
         """The property at each row."""
         check_is_fitted(self)
         wanted, values = self.property_, self.encoder_.align(X, type(self).__name__, self.n_jobs)
-        return wanted.combine(*self.model_.predict_rows(wanted, self.encoder_, values, self.n_jobs))
+        return wanted.combine(*predict_components(wanted, self.model_, self.encoder_, values, self.n_jobs))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, replicates: Any = None) -> float:
         """Minus the loss against targets that do not depend on the model's settings; higher is better.
@@ -186,21 +184,21 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
         return -float(np.average(losses, weights=weights))
 
 
-def _diagnose(source: Source, design: Design, sites: Sites, n_meta_samples: int) -> Diagnostics:
-    (found, scales), names = source.diagnostics(), design.rows.row_encoder.encoder.names
+def _diagnose(source: Source, design: Design, points: DesignPoints, n_meta_samples: int) -> Diagnostics:
+    (found, scales), encoder = source.diagnostics(), design.rows.row_encoder.encoder
     return replace(
         found,
-        column_scales={names[j]: scales[j] for j in sorted(scales)},
+        column_scales={encoder.names[encoder.plain_sources[j]]: scales[j] for j in sorted(scales)},
         n_meta_samples=n_meta_samples,
         n_copies=design.n_copies,
-        first_round_only=sites.first_round_only,
+        first_round_only=points.first_round_only,
     )
 
 
-def _require_enough(sites: Sites, m: int) -> None:
-    n_labels = int(sites.sets.sizes.sum())
-    if len(sites) < 2 or n_labels < 2 * m:
+def _require_enough(points: DesignPoints, m: int) -> None:
+    n_labels = int(points.sets.sizes.sum())
+    if len(points) < 2 or n_labels < 2 * m:
         raise ValueError(
-            f"Too few rows: n_samples={n_labels} label(s) at {len(sites)} distinct place(s). "
-            f"This property needs {2 * m} labels at two places, or {6 * m} at one. Add rows."
+            f"Too few rows: n_samples={n_labels} label(s) at {len(points)} design point(s). "
+            f"This property needs {2 * m} labels at two points, or {6 * m} at one. Add rows."
         )

@@ -8,7 +8,7 @@ import numpy as np
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.encoder import listed
 from bagwise.data.table import Column, Table
-from bagwise.multiobs.observations import as_observations
+from bagwise.multiobs.properties.observations import as_observations
 
 # From Okabe and Ito's palette, which stays distinct under colour blindness.
 MAIN, ALERT, NEUTRAL = "#0072B2", "#D55E00", "#555555"

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from bagwise.multiobs.samplers import MetaSamples
+from bagwise.multiobs.sampling.samplers import MetaSamples
 from bagwise.plot.display import ALERT, MAIN, NEUTRAL, Display
 
 _N_BINS = 40

@@ -92,3 +92,11 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item], n_jobs
             return [function(item) for item in items]
         with ThreadPoolExecutor(n_threads, initializer=_mark_busy) as pool:
             return list(pool.map(function, items))
+
+
+def in_lanes(function: Callable[[Item], Result], items: Iterable[Item], n_lanes: int) -> list[Result]:
+    """Like `thread_map`, for jobs that may each use threads of their own: parts of a fit can use only one."""
+    if n_lanes <= 1:
+        return [function(item) for item in items]
+    with one_blas_thread(), ThreadPoolExecutor(n_lanes) as pool:
+        return list(pool.map(function, items))

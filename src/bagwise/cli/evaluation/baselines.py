@@ -9,8 +9,9 @@ from sklearn.linear_model import RidgeCV
 from bagwise.cli.reading.dataset import Dataset
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.encoder import fit_encoder
+from bagwise.data.segments import spread_positions
 from bagwise.data.table import as_table
-from bagwise.distribution.encoding import fair_sample, fit_bag_encoder, spread_positions, summarise_dense
+from bagwise.distribution.representations.points import fair_sample, fit_bag_encoder, summarise_dense
 
 _MOST_ITEMS, _MOST_CELLS, _MOST_FOR_TREES = 50_000, 2**22, 3000
 _ALPHAS = np.logspace(-3, 4, 15)

@@ -10,11 +10,11 @@ from bagwise.cli.reading.dataset import Dataset, Loaded
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.copies import find_copies
 from bagwise.data.equality import equal_rows
+from bagwise.data.fingerprints import equal_bags
 from bagwise.data.outliers import find_outliers
 from bagwise.data.splits import Folds, forward_folds, merge_groups
 from bagwise.data.table import as_table
 from bagwise.data.validation import Validation
-from bagwise.distribution.fingerprints import equal_bags
 from bagwise.io.sheet import FileError, counted, listing
 
 _FEW_BAGS, _N_ROUNDS = 200, 3

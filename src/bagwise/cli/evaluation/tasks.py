@@ -10,8 +10,8 @@ from bagwise.cli.evaluation.scores import Score, auc, mean_score, r2, root
 from bagwise.cli.outputs import predict_all, why_no_interval
 from bagwise.cli.reading.dataset import Dataset
 from bagwise.data.arrays import Array, Floats, Ints
-from bagwise.distribution.encoding import spread_positions
-from bagwise.multiobs.observations import as_observations
+from bagwise.data.segments import spread_positions
+from bagwise.multiobs.properties.observations import as_observations
 from bagwise.multiobs.scoring import row_losses
 
 Scores = dict[str, dict[str, Score]]

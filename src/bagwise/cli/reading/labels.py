@@ -72,7 +72,7 @@ def find_property(name: str | None) -> Any:
     """The property that --property names, or None."""
     if name is None:
         return None
-    from bagwise.multiobs.derived import NAMED
+    from bagwise.multiobs.properties.derived import NAMED
 
     if name not in NAMED:
         raise FileError(f"There is no property {name!r} (--property). Choose from {', '.join(NAMED)}.")

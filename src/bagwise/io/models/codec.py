@@ -4,11 +4,10 @@ Plain values stand for themselves and lists for lists. Anything else is an objec
 `array`, `scalar`, `objects`, `tuple`, `dict`, `float`, `date`, `datetime` or `type`.
 """
 
-import dataclasses
 import datetime
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -93,40 +92,46 @@ class Packer:
         return {key: self.pack(item, f"{where}.{key}") for key, item in values.items()}
 
 
-def unpack(tree: Any, arrays: Sequence[Array]) -> Any:
-    """The value that `Packer.pack` described. Only the types in `saved_types` can be built."""
-    match tree:
-        case None | bool() | int() | float() | str():
-            return tree
-        case list():
-            return [unpack(item, arrays) for item in tree]
-        case {"type": str(name), "fields": dict(fields)}:
-            return _build(name, fields, tree.get("fitted", {}), arrays)
-        case {"array": int(position)}:
-            return arrays[position]
-        case {"scalar": int(position)}:
-            return arrays[position].reshape(())[()]
-        case {"objects": list(items), "shape": list(shape)}:
-            return np.fromiter(unpack(items, arrays), object, len(items)).reshape(shape)
-        case {"tuple": list(items)}:
-            return tuple(unpack(items, arrays))
-        case {"dict": list(pairs)}:
-            return dict(unpack(pairs, arrays))
-        case {"float": "nan" | "inf" | "-inf" as text}:
-            return float(text)
-        case {"date": str(text)}:
-            return datetime.date.fromisoformat(text)
-        case {"datetime": str(text)}:
-            return datetime.datetime.fromisoformat(text)
-    raise ValueError(f"{str(tree)[:60]} describes no value")
+class Unpacker:
+    """Builds what `Packer.pack` described. `find` gives a builder for each type that a file may name."""
 
+    def __init__(
+        self, arrays: Sequence[Array], find: Callable[[str], Callable[..., Any]] = find_type
+    ) -> None:
+        self.arrays, self.find = arrays, find
 
-def _build(name: str, fields: dict[str, Any], fitted: dict[str, Any], arrays: Sequence[Array]) -> Any:
-    """Constructors check what they are given: shapes that must agree, and indices that must exist."""
-    cls = find_type(name)
-    value = cls(**{key: unpack(item, arrays) for key, item in fields.items()})
-    for key, item in fitted.items():
-        if dataclasses.is_dataclass(cls) or key.startswith("__") or callable(getattr(cls, key, None)):
-            raise ValueError(f"{name} has no fitted attribute {key!r}")
-        vars(value)[key] = unpack(item, arrays)
-    return value
+    def unpack(self, tree: Any) -> Any:
+        match tree:
+            case None | bool() | int() | float() | str():
+                return tree
+            case list():
+                return [self.unpack(item) for item in tree]
+            case {"type": str(name), "fields": dict(fields)}:
+                return self._build(name, fields, tree.get("fitted", {}))
+            case {"array": int(position)}:
+                return self.arrays[position]
+            case {"scalar": int(position)}:
+                return self.arrays[position].reshape(())[()]
+            case {"objects": list(items), "shape": list(shape)}:
+                return np.fromiter(self.unpack(items), object, len(items)).reshape(shape)
+            case {"tuple": list(items)}:
+                return tuple(self.unpack(items))
+            case {"dict": list(pairs)}:
+                return dict(self.unpack(pairs))
+            case {"float": "nan" | "inf" | "-inf" as text}:
+                return float(text)
+            case {"date": str(text)}:
+                return datetime.date.fromisoformat(text)
+            case {"datetime": str(text)}:
+                return datetime.datetime.fromisoformat(text)
+        raise ValueError(f"{str(tree)[:60]} describes no value")
+
+    def _build(self, name: str, fields: dict[str, Any], fitted: dict[str, Any]) -> Any:
+        """Constructors check what they are given: shapes that must agree, and indices that must exist."""
+        cls = self.find(name)
+        value = cls(**{key: self.unpack(item) for key, item in fields.items()})
+        for key, item in fitted.items():
+            if not hasattr(cls, "get_params") or key.startswith("__") or callable(getattr(cls, key, None)):
+                raise ValueError(f"{name} has no fitted attribute {key!r}")
+            vars(value)[key] = self.unpack(item)
+        return value

@@ -21,16 +21,6 @@ def takes_bags(model: Any) -> bool:
     return isinstance(model, BagEstimator) or getattr(model, "row_encoder_", model.encoder_).bags is not None
 
 
-def upgrade(model: Any) -> None:
-    """Give a model from release 0.1.0 the attributes that it did not yet record."""
-    if hasattr(model, "property") and not hasattr(model, "property_"):
-        from bagwise.multiobs.derived import as_property
-
-        model.property_ = as_property(model.property)
-    if hasattr(model, "predict_noise_std"):
-        vars(model).setdefault("small_bags_", None)
-
-
 def made_up_item(model: Any) -> Bags | Table:
     """One row, or one bag of one point, within the range of the training data."""
     encoder = input_encoder(model)

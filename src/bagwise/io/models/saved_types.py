@@ -7,49 +7,54 @@ be renamed (write `SavedName=Class`); changing its fields needs a new format and
 from importlib import import_module
 
 _MODULES = {
+    # Predictors.
+    "bagwise.predictors.algebra": "Apply Chain Clip Join Linear Power Product Select Sum",
+    "bagwise.predictors.kernels": "Drift KernelExpansion RadialBasis RadialExpansion",
+    "bagwise.predictors.splines": "Spline SplineTerm=Term",
+    "bagwise.predictors.trees": "MedianVote TreeEnsemble",
+    "bagwise.uncertainty.disagreement": "Disagreement",
+    # From tables and bags to the rows that predictors read.
     "bagwise.data.encoder": "Encoder",
     "bagwise.data.equality": "Sketch",
     "bagwise.data.scaling": "Scaling",
     "bagwise.data.table": "Column Table",
-    "bagwise.distribution.bag_kernel": "ExactProducts OuterKernel OuterRidge",
+    "bagwise.distribution.representations.base": "PointMeans Representation",
+    "bagwise.distribution.representations.codebook": "Codebook",
+    "bagwise.distribution.representations.encoder": "BagEncoder",
+    "bagwise.distribution.representations.statistics": "BagStatistics",
+    "bagwise.distribution.ridge_solvers": "ExactProducts",
+    "bagwise.kernels.features": "FourierMap NystroemMap",
+    "bagwise.kernels.gram": "SetKernel",
+    "bagwise.kernels.runs": "PointSets",
+    "bagwise.multiobs.design.inputs": "RowEncoder",
+    # Calibrations, and which predictor has which part.
+    "bagwise.distribution.errors": "BagErrors Reach",
+    "bagwise.distribution.stack": "Stack",
+    "bagwise.multiobs.forecast.model": "Forecaster",
+    "bagwise.multiobs.forecast.small_bags": "SmallBags",
+    "bagwise.multiobs.forecast.visited": "Revisits Visited",
+    "bagwise.uncertainty.calibration": "Calibration",
+    "bagwise.uncertainty.errors": "ErrorModel",
+    "bagwise.uncertainty.probabilities": "ProbabilityMap",
+    # Public names: estimators, their parameters and their diagnostics.
     "bagwise.distribution.classifier": "BagClassifier",
     "bagwise.distribution.embedding": "MeanEmbedding",
     "bagwise.distribution.regressor": "BagRegressor",
     "bagwise.distribution.ridge": "DistributionRidge",
-    "bagwise.distribution.errors": "BagErrors Reach",
-    "bagwise.distribution.features": "BagFeatures",
-    "bagwise.distribution.members": "BagMember=Member",
-    "bagwise.distribution.stack": "Stack",
-    "bagwise.distribution.views": "Views",
-    "bagwise.learners.lumpy": "Hurdle MedianVote",
-    "bagwise.learners.probabilities": "ProbabilityMap",
-    "bagwise.kernels.features": "FourierMap NystroemMap",
     "bagwise.kernels.formulas": (
         "DotProduct Exponential Gaussian GeneralizedT Matern32 Matern52 Polynomial RationalQuadratic"
     ),
-    "bagwise.kernels.gram": "SetKernel",
-    "bagwise.kernels.runs": "PointSets",
-    "bagwise.learners.conformal": "Calibration",
-    "bagwise.learners.error_scale": "ErrorModel ScaleModel",
-    "bagwise.learners.mean": "MeanModel",
-    "bagwise.multiobs.forecast": "Forecaster",
     "bagwise.multiobs.mean_variance": "MeanVarianceRegressor",
-    "bagwise.multiobs.small_bags": "SmallBags",
-    "bagwise.multiobs.visited": "Revisits Visited",
-    "bagwise.learners.predictors": "KernelExpansion Linear TreeEnsemble",
-    "bagwise.learners.spline_terms": "Spline SplineTerm=Term",
-    "bagwise.multiobs.derived": (
+    "bagwise.multiobs.properties.derived": (
         "CoefficientOfVariation Correlation Dispersion Diversity ExpectedMaximum ExpectedMinimum "
         "GiniMeanDifference MeanPlusStd Norm SharpeRatio StandardizedMoment Std"
     ),
-    "bagwise.multiobs.summary": "CenterSummary=Summary",
-    "bagwise.multiobs.diagnostics": "Diagnostics",
-    "bagwise.multiobs.fitting": "PropertyModel",
-    "bagwise.multiobs.inputs": "RowEncoder",
+    "bagwise.multiobs.properties.statistics": (
+        "Agreement CentralMoment Covariance Excess Expectation Mean Variance"
+    ),
     "bagwise.multiobs.regressor": "PropertyRegressor",
-    "bagwise.multiobs.models": "BumpyLinear Member Mixture Projected",
-    "bagwise.multiobs.samplers": "Matching Naive Nearby Neighbors Sliding",
-    "bagwise.multiobs.statistics": "Agreement CentralMoment Covariance Excess Expectation Mean Variance",
+    "bagwise.multiobs.sampling.samplers": "Matching Naive Nearby Neighbors Sliding",
+    "bagwise.multiobs.targets.diagnostics": "Diagnostics",
     "sklearn.model_selection": (
         "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
         "PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold "

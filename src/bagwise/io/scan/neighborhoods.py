@@ -16,9 +16,9 @@ from bagwise.data.sampling import scramble
 from bagwise.data.segments import offsets_of, ranges
 from bagwise.data.splits import Folds, make_folds
 from bagwise.data.table import as_table
-from bagwise.distribution.encoding import size_cap
+from bagwise.distribution.representations.points import size_cap
 from bagwise.io.scan.partitions import type_family
-from bagwise.multiobs.sites import MANY_SITES
+from bagwise.multiobs.design.points import MANY_POINTS
 
 # A row shares its cell with about this many others that are not its replicates.
 CELL_ROWS = 32
@@ -160,7 +160,7 @@ def neighborhood_folds(cells: Ints, n_folds: int | None, seed: int) -> Folds | i
     """A `cv` for a sample in these neighbourhoods. Where they are few, they are replicates, and need none."""
     if len(np.unique(cells)) < _FEWEST_FOR_FOLDS:
         return n_folds
-    default = 3 if len(cells) > MANY_SITES else 5
+    default = 3 if len(cells) > MANY_POINTS else 5
     return make_folds(len(cells), groups=cells, cv=n_folds, n_folds=default, random_state=seed)
 
 

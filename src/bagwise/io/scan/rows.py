@@ -30,7 +30,7 @@ from bagwise.io.scan.opening import open_partitions
 from bagwise.io.scan.parquet import ParquetTable, Prepare
 from bagwise.io.scan.partitions import Partition, Partitions, as_names
 from bagwise.io.writers import write_table
-from bagwise.multiobs.inputs import RowEncoder
+from bagwise.multiobs.design.inputs import RowEncoder
 
 Result = TypeVar("Result")
 

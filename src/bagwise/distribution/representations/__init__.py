@@ -1,0 +1,1 @@
+"""Bags in, a row per bag out."""

@@ -1,0 +1,1 @@
+"""Additive splines, and random effects for categories."""

@@ -1,0 +1,112 @@
+"""The compiled loops that grow extremely randomised trees."""
+
+import numpy as np
+
+from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.runtime.compiled import compiled
+
+# Indices are cast to unsigned types throughout, which spares the test for negative ones.
+
+
+@compiled
+def _set_ranges(bits: Ints, rows: Ints, first: int, ranges: Ints) -> None:
+    """Write the lowest and highest value of each column of the window that starts at `first`."""
+    for j in range(ranges.shape[1]):
+        ranges[0, j], ranges[1, j] = 2**31 - 1, -(2**31)
+    for row in rows:
+        for j in range(ranges.shape[1]):
+            x = bits[row, np.uint64(first + j)]
+            ranges[0, j], ranges[1, j] = min(x, ranges[0, j]), max(x, ranges[1, j])
+
+
+@compiled
+def _best_cut(
+    X: Floats, y: Floats, weights: Floats, rows: Ints, first: int, mean: Floats, min_leaf: int, work: Floats
+) -> int:
+    """The column of the window whose cut, in `work[0]`, lowers the squared error most, or -1."""
+    cuts, counts, masses, sums, squares = work[0], work[1], work[2], work[3], work[4]
+    zero, one, total = np.float32(0), np.float32(1), np.float32(0)
+    for target in range(y.shape[1]):
+        total = zero
+        for j in range(len(cuts)):
+            counts[j], masses[j], sums[j] = 0, 0, 0
+        for row in rows:
+            weight = np.float32(weights[row])
+            pull = np.float32(weights[row] * (y[row, target] - mean[target]))
+            total += weight
+            for j in range(len(cuts)):
+                right = one if X[row, np.uint64(first + j)] > cuts[j] else zero
+                counts[j] += right
+                masses[j] += right * weight
+                sums[j] += right * pull
+        for j in range(len(cuts)):
+            squares[j] = sums[j] * sums[j] + (squares[j] if target else zero)
+    best, best_gain, slack = -1, -one, np.float32(1e-6) * total
+    for j in range(len(cuts)):
+        gain = squares[j] / ((masses[j] + slack) * (total - masses[j] + slack))
+        valid = (counts[j] >= min_leaf) & (counts[j] <= len(rows) - min_leaf) & (gain > best_gain)
+        best, best_gain = (j if valid else best), (gain if valid else best_gain)
+    return best
+
+
+@compiled
+def _set_mean(y: Floats, weights: Floats, rows: Ints, mean: Floats) -> bool:
+    """Write the rows' weighted mean label, and say whether their labels differ."""
+    differ = False
+    for target in range(y.shape[1]):
+        total, mass = 0.0, 0.0
+        for row in rows:
+            total += weights[row] * y[row, target]
+            mass += weights[row]
+            differ |= y[row, target] != y[rows[0], target]
+        mean[target] = total / mass
+    return differ
+
+
+@compiled
+def grow_tree(
+    X: Floats, y: Floats, weights: Floats, rows: Ints, min_leaf: int, uniforms: Floats, work: Floats,
+    bits: tuple[Ints, Ints], nodes: tuple[Array, ...], n_nodes: int, n_leaves: int,
+) -> tuple[int, int]:  # fmt: skip
+    """Append one extremely randomised tree to the node arrays, and return their new lengths.
+
+    A node's candidates are a window of `work.shape[1]` neighbouring columns, which vectorises; the
+    caller shuffles the columns and repeats the first `width - 1` at the end. `rows` is reordered.
+    `bits` views X and `work` as integers, whose extremes vectorise; X must have one negative value at most.
+    """
+    (features, thresholds, children, leaves), width = nodes, work.shape[1]
+    n_columns = X.shape[1] - width + 1
+    stack = np.empty((len(rows) + 1, 4), np.int64)
+    stack[0, 0], stack[0, 1], stack[0, 2], stack[0, 3] = 0, len(rows), -1, 0
+    depth, state = 1, int(uniforms[0] * 2**24)
+    while depth:
+        depth -= 1
+        start, stop, parent, side = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]
+        here, mean, best, first = rows[start:stop], leaves[n_leaves], -1, 0
+        if _set_mean(y, weights, here, mean) and len(here) >= 2 * min_leaf:
+            state = (state * 48271 + 11) % 2147483647
+            for skip in range(0, n_columns, width):
+                first = (state + skip) % n_columns
+                _set_ranges(bits[0], here, first, bits[1])
+                draw = (state // n_columns + skip) % (len(uniforms) - width)
+                for j in range(width):
+                    work[0, j] += uniforms[draw + j] * (work[1, j] - work[0, j])
+                best = _best_cut(X, y, weights, here, first, mean, min_leaf, work)
+                if best >= 0:
+                    break
+        if parent >= 0:
+            children[parent, side] = n_nodes if best >= 0 else ~n_leaves
+        if best < 0:
+            n_leaves += 1
+            continue
+        features[n_nodes], thresholds[n_nodes], n_low = first + best, work[0, best], 0
+        for i in range(len(here)):
+            row = here[i]
+            here[i], here[n_low] = here[n_low], row
+            n_low += X[row, first + best] <= work[0, best]
+        for side in range(2):
+            stack[depth, 0], stack[depth, 1] = (start + n_low, stop) if side else (start, start + n_low)
+            stack[depth, 2], stack[depth, 3] = n_nodes, side
+            depth += 1
+        n_nodes += 1
+    return n_nodes, n_leaves

@@ -1,0 +1,1 @@
+"""Regression targets for a statistic, from replicates, neighbours or residuals."""

@@ -1,0 +1,30 @@
+"""What a predictor is, and the checks by which each refuses parts that do not fit together."""
+
+from typing import Protocol
+
+import numpy as np
+
+from bagwise.data.arrays import Floats
+
+
+class Predictor(Protocol):
+    """A fitted function of the rows of a matrix."""
+
+    def predict(self, X: Floats, n_jobs: int | None = 1) -> Floats:
+        """Shape (n_rows, n_outputs)."""
+
+
+def require(condition: object, owner: object, what: str) -> None:
+    """Refuse fitted state whose parts do not fit together."""
+    if not condition:
+        raise ValueError(f"{type(owner).__name__} is inconsistent: {what}.")
+
+
+def is_array(value: object, dtype: type, *shape: int | None) -> bool:
+    """Whether `value` is an array of this type and shape; None stands for any length."""
+    return (
+        isinstance(value, np.ndarray)
+        and np.issubdtype(value.dtype, dtype)
+        and value.ndim == len(shape)
+        and all(wanted in (None, length) for wanted, length in zip(shape, value.shape, strict=True))
+    )

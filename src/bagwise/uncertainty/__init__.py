@@ -1,0 +1,1 @@
+"""The predictive distribution, and how one is fitted and calibrated."""

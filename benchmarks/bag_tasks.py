@@ -22,8 +22,9 @@ def load(folder, name):
     points = pl.read_parquet(Path(folder, "bags", f"{name}.points.parquet"))
     labels = pl.read_csv(Path(folder, "bags", f"{name}.labels.csv"), infer_schema_length=None)
     weight = "weight" if "weight" in points.columns else None
-    bags, y = labeled_bags(points, "bag", ["label", "fold"], weight=weight, labels=labels)
-    return bags, y[:, 0], y[:, 1].astype(int)
+    bags, folds = labeled_bags(points, "bag", "fold", weight=weight, labels=labels.select("bag", "fold"))
+    by_bag = dict(labels.select("bag", "label").iter_rows())
+    return bags, np.array([by_bag[bag] for bag in bags.ids.tolist()]), folds.astype(int)
 
 
 def error(metric, predicted, y):

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import gamma
 
 from bagwise import PropertyRegressor
-from bagwise.multiobs.derived import as_property
+from bagwise.multiobs.properties.derived import as_property
 from bagwise.properties import CentralMoment, MeanPlusStd, Norm
 from benchmarks.timing import print_header, print_row
 

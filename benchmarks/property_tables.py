@@ -56,7 +56,7 @@ def ato_noise(tables):
         print_row(name, stein(observed, predicted))
 
 
-def tied_errors(frame, target, columns, seed, n_rows=10_000):
+def tied_errors(frame, target, columns, seed, n_rows=10_000, peer=True):
     """Squared errors against the sample variances of held-out sites: ours, the peer's and a constant's."""
     rng, site = np.random.default_rng(seed), frame.groupby(columns, observed=True).ngroup().to_numpy()
     held_out = rng.random(site.max() + 1)[site] < 0.2
@@ -67,7 +67,7 @@ def tied_errors(frame, target, columns, seed, n_rows=10_000):
     )
     with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
         ours = PropertyRegressor(random_state=seed).fit(X, y).predict(test[columns])
-    peer = TwoStage(seed).fit(X, y, site[train]).predict_variance(test[columns])
+    peer = TwoStage(seed).fit(X, y, site[train]).predict_variance(test[columns]) if peer else np.nan
     weights = np.minimum(test["count"] - 1, 20)
     constant = np.average(test["var"], weights=weights)
     return [np.average((p - test["var"]) ** 2, weights=weights) for p in (ours, peer, constant)]
@@ -97,13 +97,13 @@ def tied_tables(tables, seeds):
         print_row(name, ratio, float(constant.mean() / ours.mean()), f"{z:.1f}")
 
 
-def _true_agreement(counts):
+def true_agreement(counts):
     sizes = counts.sum(axis=1)
     return (counts * (counts - 1)).sum(axis=1) / (sizes * (sizes - 1))
 
 
 def _agreement_errors(X, summaries, counts, seed):
-    rng, truth = np.random.default_rng(seed), _true_agreement(counts)
+    rng, truth = np.random.default_rng(seed), true_agreement(counts)
     two = np.array([rng.multivariate_hypergeometric(row, 2) for row in counts])
     agree, folds = two.max(axis=1) == 2, KFold(5, shuffle=True, random_state=seed)
     ours = cross_val_predict(PropertyRegressor("agreement"), X, Counts(two), cv=folds)
@@ -167,7 +167,7 @@ def embedding_agreement(seeds):
 
 def species_diversity(tables):
     sites, counts = pd.read_csv(tables / "bci_env.csv"), pd.read_csv(tables / "bci_counts.csv")
-    observed, folds = 1 - _true_agreement(counts.to_numpy()), KFold(10, shuffle=True, random_state=0)
+    observed, folds = 1 - true_agreement(counts.to_numpy()), KFold(10, shuffle=True, random_state=0)
     with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
         ours = cross_val_predict(PropertyRegressor("diversity"), sites, Counts(counts), cv=folds)
     constant = np.empty(len(observed))

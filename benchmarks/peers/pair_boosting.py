@@ -5,7 +5,7 @@ import numpy as np
 from scipy.spatial import KDTree
 from sklearn.model_selection import KFold
 
-from bagwise.multiobs.derived import as_property
+from bagwise.multiobs.properties.derived import as_property
 
 
 class PairBoosting:

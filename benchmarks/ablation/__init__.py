@@ -1,0 +1,1 @@
+"""What each special case and each member of an ensemble earns."""

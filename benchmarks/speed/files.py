@@ -13,8 +13,8 @@ import polars as pl
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bagwise
-from bagwise.io.columns import read_column
-from bagwise.io.reader import read_sheet
+from bagwise.io.tables.columns.kinds import read_column
+from bagwise.io.tables.formats.reader import read_sheet
 from benchmarks.timing import print_header, print_row, race
 
 EXCEL = {"include_bom": True, "line_terminator": "\r\n"}

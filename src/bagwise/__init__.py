@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from bagwise.distribution.regressor import BagRegressor
     from bagwise.distribution.ridge import DistributionRidge
     from bagwise.distribution.size_curve import bag_size_curve
+    from bagwise.evaluation.api import evaluate
+    from bagwise.evaluation.result import Evaluation
     from bagwise.io.models.file import load, save
     from bagwise.io.scan import ScannedBags, ScannedRows, scan_bags, scan_labeled_bags, scan_rows
+    from bagwise.io.tables.api import read_bags, read_rows, read_study
+    from bagwise.io.tables.studies.study import Study
     from bagwise.kernels.gram import set_kernel
     from bagwise.multiobs.mean_variance import MeanVarianceRegressor, nll_scorer
     from bagwise.multiobs.observations import Counts, Repeats
@@ -32,18 +36,24 @@ _HOMES = {
     "Counts": "multiobs.observations",
     "DataRepairWarning": "data.repairs",
     "DistributionRidge": "distribution.ridge",
+    "Evaluation": "evaluation.result",
     "MeanEmbedding": "distribution.embedding",
     "MeanVarianceRegressor": "multiobs.mean_variance",
     "PropertyRegressor": "multiobs.regressor",
     "Repeats": "multiobs.observations",
     "ScannedBags": "io.scan",
     "ScannedRows": "io.scan",
+    "Study": "io.tables.studies.study",
     "UnfamiliarDataWarning": "data.encoder",
     "bag_size_curve": "distribution.size_curve",
+    "evaluate": "evaluation.api",
     "labeled_bags": "data.labeled",
     "load": "io.models.file",
     "meta_samples": "multiobs.samplers",
     "nll_scorer": "multiobs.mean_variance",
+    "read_bags": "io.tables.api",
+    "read_rows": "io.tables.api",
+    "read_study": "io.tables.api",
     "save": "io.models.file",
     "scan_bags": "io.scan",
     "scan_labeled_bags": "io.scan",

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 import pytest
 
+from bagwise import read_study
 from bagwise.cli import main
-from bagwise.cli.reading.dataset import load_dataset
-from bagwise.cli.request import Request
+from bagwise.evaluation.training import for_fitting
 
 
 @dataclass
@@ -65,15 +65,9 @@ def refusal():
 def loaded():
     """What `fit` would learn from."""
 
-    def load(data, with_clues=False, **options):
-        lists = {
-            k: [v]
-            if isinstance(v, str) and k not in ("weight", "time", "property", "aggregate", "labels_sheet")
-            else v
-            for k, v in options.items()
-        }
-        with load_dataset(Request(data=data, **lists), with_clues=with_clues) as found:
-            return found
+    def load(data, **options):
+        options = {"by" if name == "bag" else name: value for name, value in options.items()}
+        return for_fitting(read_study(data, **options))
 
     return load
 

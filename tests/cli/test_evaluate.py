@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 from bs4 import BeautifulSoup
 
-from bagwise.cli.evaluation.splits import choose_splits
+from bagwise.evaluation.splits import choose_splits
 
 
 @pytest.fixture
@@ -125,8 +125,8 @@ def test_a_year_in_the_bags_id_brings_a_forward_split(loaded, tmp_path):
         {"county": np.arange(80) % 5, "year": 2010 + np.arange(80) // 10, "x": np.arange(80) / 7}
     )
     table.with_columns(y=pl.col("county") * 0.5).write_csv(tmp_path / "t.csv")
-    found = loaded(tmp_path / "t.csv", with_clues=True, bag="county,year", target="y")
-    years = found.data.ids["year"].to_numpy()
+    found = loaded(tmp_path / "t.csv", bag="county,year", target="y")
+    years = found.ids["year"].to_numpy()
     folds = choose_splits(found, 3, 0)[1].rounds[0]
     assert [(years[train].max(), years[test].min()) for train, test in folds] == [
         (2011, 2012),
@@ -138,13 +138,13 @@ def test_a_year_in_the_bags_id_brings_a_forward_split(loaded, tmp_path):
 @pytest.mark.parametrize("most_bytes", [0, 1 << 30], ids=["scanned", "in memory"])
 @pytest.mark.parametrize("options", [{}, {"bag": "visit"}], ids=["rows", "bags"])
 def test_an_id_that_recurs_brings_a_grouped_split(loaded, tmp_path, monkeypatch, options, most_bytes):
-    monkeypatch.setattr("bagwise.cli.reading.large.MOST_BYTES", most_bytes)
+    monkeypatch.setattr("bagwise.io.tables.studies.large.MOST_BYTES", most_bytes)
     visit = np.arange(240) // 4
     table = {"visit": visit, "Patient": [f"P{k}" for k in visit // 3], "cell_id": np.arange(240) % 50}
     table |= {"x": np.random.default_rng(0).random(240), "y": visit // 3 * 0.5}
     pl.DataFrame(table).drop([] if options else "cell_id").write_parquet(tmp_path / "t.parquet")
-    found = loaded(tmp_path / "t.parquet", with_clues=True, target="y", **options)
-    split, y = choose_splits(found, None, 0)[-1], found.data.y
+    found = loaded(tmp_path / "t.parquet", target="y", **options)
+    split, y = choose_splits(found, None, 0)[-1], found.y
     assert "whole groups by 'Patient'" in split.description
     assert not any(set(y[train]) & set(y[test]) for train, test in split.rounds[0])
 
@@ -209,7 +209,7 @@ def test_rows_exported_twice_share_a_fold_and_the_error_of_one(loaded, tmp_path,
     once = pl.DataFrame({"x": x[np.arange(48) % n_settings], "y": y})
     pl.concat([once, once]).write_csv(tmp_path / "t.csv")
     found = loaded(tmp_path / "t.csv", target="y")
-    split, y = choose_splits(found, None, 0)[0], found.data.y
+    split, y = choose_splits(found, None, 0)[0], found.y
     assert not any(set(y[train]) & set(y[test]) for train, test in split.rounds[0])
     assert len(set(split.clusters)) == len(split.copies) == 48
 
@@ -221,7 +221,7 @@ def test_groups_that_share_settings_are_tested_on_new_ones_of_both(loaded, tmp_p
     )
     found = loaded(tmp_path / "t.csv", target="y", group="rater")
     folds = choose_splits(found, None, 0)[0].rounds[0]
-    for codes in (found.data.groups, found.data.X["x"].to_numpy()):
+    for codes in (found.groups, found.X["x"].to_numpy()):
         assert not any(set(codes[train]) & set(codes[test]) for train, test in folds)
     assert sorted(np.concatenate([test for _, test in folds])) == list(range(320))
 

@@ -8,10 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
-from bagwise.cli.reading import large
-from bagwise.cli.reading.dataset import load_dataset
-from bagwise.cli.request import Request
+from bagwise import read_bags, read_study
 from bagwise.io.scan import ScannedBags
+from bagwise.io.tables.studies import large
 
 
 @pytest.fixture
@@ -43,11 +42,10 @@ def test_a_scanned_folder_is_read_and_predicted_as_in_memory(plots, bagwise_run,
     table = plots.point_table.with_columns(pl.col("height").cast(str).str.replace(".", ",", literal=True))
     folder = layout(tmp_path / "points", table.rename({"height": "Height "}))
     plots.label_table.write_csv(folder / "labels.csv")
-    with load_dataset(Request(data=folder, bag=["plot"], target=["yield"], covariates=["kind"])) as found:
-        bags, expected = found.data.X, plots.label_table.sort("plot")
-        assert isinstance(bags, ScannedBags)
-        assert found.data.y.tolist() == expected["yield"].to_list()
-        assert sorted(bags[0][:, 0]) == sorted(plots.point_table.filter(plot="007")["height"])
+    bags, y = read_bags(folder, "plot", "yield", covariates="kind")
+    assert isinstance(bags, ScannedBags)
+    assert y.tolist() == plots.label_table.sort("plot")["yield"].to_list()
+    assert sorted(bags[0][:, 0]) == sorted(plots.point_table.filter(plot="007")["height"])
     scanned, whole = (bagwise_run("predict", plots.model, data).table for data in (folder, plots.points))
     assert_frame_equal(scanned, whole, rel_tol=1e-4)
 
@@ -107,12 +105,6 @@ def test_weights_groups_dates_and_reductions_of_a_scan_are_those_in_memory(plots
     for limit in (2**30, 0):
         monkeypatch.setattr(large, "MOST_BYTES", limit)
         for validation in ({"group": ["farm"]}, {"time": "seen"}):
-            request = Request(
-                data=folder, bag=["plot"], target=["lost"], aggregate="median", weight="w", **validation
-            )
-            with load_dataset(request) as loaded:
-                data = loaded.data
-                found.append(
-                    [data.y, data.X.effective_sizes, data.times if data.groups is None else data.groups]
-                )
+            data = read_study(folder, by="plot", target="lost", aggregate="median", weight="w", **validation)
+            found.append([data.y, data.X.effective_sizes, data.times if data.groups is None else data.groups])
     assert_allclose(found[2:], found[:2])

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bagwise.cli.leaks import exact_formula, find_leak
+from bagwise.evaluation.leaks import exact_formula, find_leak
 
 N = 200
 rng = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bagwise
-from bagwise.io.reader import read_sheet
+from bagwise.io.tables.formats.reader import read_sheet
 
 
 def test_bag_predictions_are_those_of_the_model_in_python(plots, bagwise_run):

@@ -4,9 +4,10 @@ import polars as pl
 import pytest
 
 from bagwise.io.atomic import atomic_write
-from bagwise.io.columns import read_column, read_ids
-from bagwise.io.reader import read_sheet
-from bagwise.io.sheet import FileError
+from bagwise.io.tables.columns.kinds import read_column
+from bagwise.io.tables.columns.text import read_ids
+from bagwise.io.tables.formats.reader import read_sheet
+from bagwise.io.tables.sheet import FileError
 from bagwise.io.writers import write_table
 
 

@@ -37,6 +37,7 @@ _SUMMARIES = {
     "explain": "Show which points or columns drive a model's predictions.",
 }
 _COLUMNS: dict[str, Any] = {"metavar": "COLS", "action": "append", "default": []}
+_COLUMN: dict[str, Any] = {"metavar": "COL", "nargs": 1, "default": []}
 _STRAY_WORD = "Put commas between columns, and quotes around a pattern or a name with spaces. "
 _FORMATS = "CSV, TSV, xlsx, Parquet or JSON Lines, by its ending"
 
@@ -71,17 +72,33 @@ def _add_data(parser: ArgumentParser) -> Any:
     add("--bag", **_COLUMNS, help="the bag's id; each row of DATA is then a point of a bag")
     add("--labels", metavar="FILE", type=Path, help="a table with a row per bag, joined by id or file name")
     add("--labels-sheet", metavar="NAME", help="the sheet with that table, in DATA or in --labels")
-    add("--weight", metavar="COL", help="weights of the points in a bag, or of rows")
+    add("--weight", **_COLUMN, help="weights of the points in a bag, or of rows")
     return add
 
 
 def _add_reading(parser: ArgumentParser, *, scheduler: bool = True) -> None:
     add = parser.add_argument_group("reading files (rarely needed)").add_argument
-    add("--sheet", metavar="NAME", help="the sheet, where a workbook has several tables")
+    add(
+        "--sheet",
+        metavar="NAME",
+        help="the sheet, where a workbook has several tables; an FCS file's data set",
+    )
     add("--decimal", choices=("point", "comma"), help="the decimal mark, where 1,234 could be either")
     add("--dates", choices=("day-first", "month-first"), help="the order, where 01/02/2024 could be either")
     encoding = _checked(str, lookup, "a known encoding")
     add("--encoding", metavar="NAME", type=encoding, help="such as cp1251, for text in an older encoding")
+    add(
+        "--channels",
+        choices=("marker", "detector"),
+        default="marker",
+        help="what names an FCS file's channels",
+    )
+    add(
+        "--compensation",
+        choices=("auto", "off"),
+        default="auto",
+        help="off ignores an FCS file's spillover matrix",
+    )
     if scheduler:
         add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, to read Parquet bags on its workers")
 
@@ -111,7 +128,7 @@ def _add_training(parser: ArgumentParser) -> None:
     add("--categorical", **_COLUMNS, help="read these as categories, though they hold numbers")
     add = parser.add_argument_group("validation").add_argument
     add("--group", **_COLUMNS, help="hold out whole groups, such as patients or regions")
-    add("--time", metavar="COL", help="always validate on later times than were fitted")
+    add("--time", **_COLUMN, help="always validate on later times than were fitted")
     add("--replicate", **_COLUMNS, help="rows with the same value are repeats of one setting")
     seed = _checked(int, lambda value: 0 <= value < 2**31 - 100, "a whole number from 0 to two billion")
     add("--seed", metavar="N", type=seed, default=0, help="the seed of all random choices (default: 0)")

@@ -1,73 +1,17 @@
-"""All that a model predicts, as the columns of a table, and the writing of such tables."""
+"""Where a command's results go: checks before any work, and the writing of tables."""
 
+import os
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import polars as pl
 
-from bagwise.cli.reading.cells import tightest
-from bagwise.cli.terminal import end_progress, note
-from bagwise.data.arrays import Array
-from bagwise.io.models.fitted import made_up_item
-from bagwise.io.sheet import counted
+from bagwise.cli.terminal import end_progress, note, writing_stdout
+from bagwise.io.tables.formats.folder import is_table_file
+from bagwise.io.tables.names import counted
+from bagwise.io.tables.sheet import FileError
 from bagwise.io.writers import write_csv, write_table
-
-COVERAGE = 0.9
-
-
-def why_no_interval(model: Any, coverage: float) -> str | None:
-    """The model's own words if it was fitted on too little for this coverage."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # They would be about an item that is not the user's.
-            model.predict_interval(made_up_item(model), coverage)
-    except ValueError as error:
-        return str(error)
-    return None
-
-
-def predict_all(model: Any, X: Any, coverage: float | None, above: float | None = None) -> dict[str, Array]:
-    """The prediction, and whatever goes with it. An array has a second axis for several targets."""
-    if hasattr(model, "predict_proba"):
-        probabilities = model.predict_proba(X)
-        columns = {f"probability_{name}": probabilities[:, j] for j, name in enumerate(model.classes_)}
-        return {"prediction": model.classes_[probabilities.argmax(axis=1)], **columns}
-    if hasattr(model, "predict_table"):
-        return dict(model.predict_table(X, coverage=coverage, above=above))
-    return {"prediction": model.predict(X)}
-
-
-def as_columns(arrays: dict[str, Array], names: Sequence[object] = ()) -> list[pl.Series]:
-    """A column for each array, or for each array and each of the `names` along its second axis."""
-    columns = []
-    for key, values in arrays.items():
-        if values.ndim == 1 or values.shape[1] == 1:
-            flat = values.ravel()
-            columns.append(tightest(pl.Series(key, flat.tolist() if flat.dtype.kind in "OU" else flat)))
-        else:
-            labels = names if len(names) == values.shape[1] else range(1, values.shape[1] + 1)
-            columns += [pl.Series(f"{key}_{name}", np.array(values[:, j])) for j, name in enumerate(labels)]
-    return columns
-
-
-def side_by_side(given: Sequence[pl.Series], computed: Sequence[pl.Series]) -> pl.DataFrame:
-    """The user's columns, then ours. One of theirs that has a name of ours gets the ending _input."""
-    taken, renamed = {column.name for column in computed}, []
-    for name, column in {column.name: column for column in given}.items():
-        while name in taken:
-            name += "_input"
-        taken.add(name)
-        renamed.append(column.alias(name))
-    return pl.DataFrame([*renamed, *computed])
-
-
-def _after_progress(part: pl.DataFrame) -> pl.DataFrame:
-    """The line of progress must be gone before results reach the same terminal."""
-    end_progress()
-    return part
 
 
 def deliver(parts: Iterable[pl.DataFrame], output: Path | None) -> None:
@@ -77,5 +21,38 @@ def deliver(parts: Iterable[pl.DataFrame], output: Path | None) -> None:
         end_progress()
         note(f"Wrote {counted(n_rows, 'row')} to {output}.")
         return
-    write_csv(map(_after_progress, parts), sys.stdout.buffer)
-    sys.stdout.buffer.flush()
+    for number, part in enumerate(parts):
+        with writing_stdout():
+            write_csv([part], sys.stdout.buffer, header=not number)
+            sys.stdout.buffer.flush()
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    """Refuse, before any work, an output that could not be written or that would damage an input."""
+    written = [path for path in outputs if path is not None]
+    if len({path.resolve() for path in written}) < len(written):
+        raise FileError(f"{written[0]} is named for two outputs. Give each a name of its own.")
+    for output in written:
+        for source in (path for path in inputs if path is not None and path.exists()):
+            _check_apart(output, source)
+        if output.is_dir():
+            raise FileError(f"{output} is a folder. Give the name of a file to write.")
+        folder = output.resolve().parent
+        if not output.exists() and not folder.is_dir():
+            raise FileError(f"{output}: there is no folder {output.parent}. Create it first.")
+        if not os.access(output if output.exists() else folder, os.W_OK):
+            raise FileError(f"{output}: no permission to write here. Choose another place.")
+
+
+def _check_apart(output: Path, source: Path) -> None:
+    if output.exists() and output.samefile(source):
+        raise FileError(f"{output} is an input of this command. Write to another file.")
+    if not source.is_dir():
+        return
+    places = (output.resolve(), output.parent.resolve() / output.name)
+    inside = any(place.is_relative_to(source.resolve()) and is_table_file(place) for place in places)
+    linked = output.exists() and any(
+        is_table_file(file) and file.exists() and output.samefile(file) for file in source.rglob("*")
+    )
+    if inside or linked:
+        raise FileError(f"{output} would be read as one of the tables in {source}. Write it somewhere else.")

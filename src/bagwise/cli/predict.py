@@ -1,7 +1,7 @@
 """`bagwise predict`."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,35 +9,43 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bagwise.cli.outputs import COVERAGE, as_columns, deliver, predict_all, side_by_side, why_no_interval
-from bagwise.cli.reading.cells import PerBag, as_kept, tightest
-from bagwise.cli.reading.new_data import Features, NewData, Saved, open_model, open_new_data
-from bagwise.cli.request import Source, check_outputs
+from bagwise.cli.outputs import check_outputs, deliver
 from bagwise.cli.terminal import note, progress
 from bagwise.data.encoder import UnfamiliarDataWarning
 from bagwise.data.table import as_table
+from bagwise.evaluation.predictions import COVERAGE, as_columns, predict_all, side_by_side, why_no_interval
 from bagwise.io.models.fitted import input_encoder
-from bagwise.io.sheet import FileError, Sheet
+from bagwise.io.tables.columns.text import tightest
+from bagwise.io.tables.sheet import FileError, Sheet, select_columns
+from bagwise.io.tables.studies.fields import Field, Reader, read_kept
+from bagwise.io.tables.studies.new_data import Saved, open_model
+from bagwise.io.tables.studies.reading import Reading
+from bagwise.io.tables.studies.request import Request
 from bagwise.io.writers import table_format
 
 
 def run(
-    model: Path,
-    output: Path | None,
-    keep: Sequence[str],
-    interval: float | None,
-    above: float | None,
-    **options: Any,
+    model: Path, output: Path | None, interval: float | None, above: float | None, **options: Any
 ) -> None:
-    source = Source(**options)
-    check_outputs([output], [model, source.data, source.labels])
+    saved = open_predictor(model, request := Request(**options), output)
+    predict = partial(_predictions, saved, _coverage(saved, interval, above), above)
+    reading = Reading.open(request, saved, fair=False)
+    keep = select_columns(reading.tables.sheets, request.keep, "--keep")
+    deliver(
+        _bags(reading, keep, predict) if reading.tables.keys else _rows(reading, keep, saved, predict), output
+    )
+
+
+def open_predictor(path: Path, request: Request, output: Path | None) -> Saved:
+    """The model, once it is clear that the output can be written."""
+    check_outputs([output], [path, request.data, request.labels])
     if output is not None:
         table_format(output)
-    saved = open_model(model)
-    interval = _coverage(saved, interval, above)
-    with open_new_data(saved, source, keep) as new:
-        tabulate = _bags if new.tables.keys else _rows
-        deliver(tabulate(new, new.tables.select(keep, "--keep"), interval, above), output)
+    if not hasattr((saved := open_model(path)).model, "predict"):
+        raise FileError(
+            f"{path} holds a {type(saved.model).__name__}, which predicts nothing. Use it from Python."
+        )
+    return saved
 
 
 def _coverage(saved: Saved, interval: float | None, above: float | None) -> float | None:
@@ -55,47 +63,41 @@ def _coverage(saved: Saved, interval: float | None, above: float | None) -> floa
     return None
 
 
-def _predictions(saved: Saved, X: Any, interval: float | None, above: float | None) -> list[pl.Series]:
+def _predictions(saved: Saved, interval: float | None, above: float | None, X: Any) -> list[pl.Series]:
     return as_columns(predict_all(saved.model, X, interval, above), saved.roles.get("labels", ()))
 
 
-def _bags(new: NewData, keep: list[str], interval: float | None, above: float | None) -> list[pl.DataFrame]:
-    kept = [PerBag(name, as_kept, remedy="--keep takes columns with one value a bag.") for name in keep]
-    found = new.gather(kept)
-    progress(f"Predicting for {len(found.bags):,} bags")
-    given = [*found.ids, *(tightest(found.values[column]) for column in kept)]
-    return [side_by_side(given, _predictions(new.saved, found.bags, interval, above))]
+def _bags(reading: Reading, keep: list[str], predict: Any) -> list[pl.DataFrame]:
+    kept = [Field(name, read_kept, remedy="--keep takes columns with one value a bag.") for name in keep]
+    bags, ids, values = reading.items(kept)
+    progress(f"Predicting for {len(bags):,} bags")
+    return [side_by_side([*ids, *(tightest(values[field]) for field in kept)], predict(bags))]
 
 
-def _rows(
-    new: NewData, keep: list[str], interval: float | None, above: float | None
-) -> Iterable[pl.DataFrame]:
-    tables, shown = new.tables, [*new.id_columns(), *keep]
+def _rows(reading: Reading, keep: list[str], saved: Saved, predict: Any) -> Iterable[pl.DataFrame]:
+    tables, shown, readers = reading.tables, [*reading.id_columns, *keep], reading.choice.readers
+    tables.show_notes()
     progress(f"Predicting for {tables.n_rows:,} rows")
-    tabulate = partial(_of_sheet, new.saved, new.features, shown, interval, above)
     if tables.scan is None:
-        yield pl.DataFrame(map(tightest, tabulate(tables.points)[0]))
+        given = [tightest(read_kept(tables.points, name)) for name in shown]
+        yield side_by_side(given, predict(pl.DataFrame(list(reading.choice.typed.values()))))
         return
     # A worker's warnings would stay with it, so what is unfamiliar comes back with each part.
     findings, n_rows = np.False_, 0
     with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-        for part, found in tables.scan.map(tabulate, [*new.features.columns, *shown]):
+        for part, found in tables.scan.map(
+            partial(_of_part, saved, readers, shown, predict), [*readers, *shown]
+        ):
             findings, n_rows = findings | found, n_rows + part.height
             progress(f"Predicted {n_rows:,} of {tables.n_rows:,} rows")
             yield part
-    input_encoder(new.saved.model).warn_of(np.asarray(findings))
+    input_encoder(saved.model).warn_of(np.asarray(findings))
 
 
-def _of_sheet(
-    saved: Saved,
-    features: Features,
-    shown: list[str],
-    interval: float | None,
-    above: float | None,
-    sheet: Sheet,
+def _of_part(
+    saved: Saved, readers: dict[str, Reader], shown: list[str], predict: Any, sheet: Sheet
 ) -> tuple[pl.DataFrame, Any]:
     """The table for these rows, and the columns in which they are unlike the training data."""
-    given, X = [as_kept(sheet, name) for name in shown], as_table(features.frame(sheet))
-    return side_by_side(given, _predictions(saved, X, interval, above)), input_encoder(saved.model).examine(
-        X
-    )[1]
+    X = as_table(pl.DataFrame(read(sheet, name) for name, read in readers.items()))
+    table = side_by_side([read_kept(sheet, name) for name in shown], predict(X))
+    return table, input_encoder(saved.model).examine(X)[1]

@@ -6,10 +6,13 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
+
+from bagwise.data.progress import log
+from bagwise.io.atomic import writing
 
 _status: Any = None
 # Text from a file must not drive the terminal.
@@ -57,21 +60,27 @@ def _discard(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
+@contextmanager
+def writing_stdout() -> Iterator[None]:
+    """The line of progress must be gone before results reach the same terminal."""
+    end_progress()
+    try:
+        with writing("stdout"):
+            yield
+    except OSError:
+        _discard(sys.stdout)  # Python would try again as it exits.
+        raise
+
+
 def say(text: str) -> None:
     """A result, on stdout."""
-    end_progress()
-    _print(text, sys.stdout)
+    with writing_stdout():
+        _print(text, sys.stdout)
 
 
 def note(text: str) -> None:
     """A remark, on stderr."""
     _print(text, sys.stderr)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Rows of cells as columns of plain text."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def fail(message: str, status: int = 1) -> NoReturn:
@@ -84,9 +93,19 @@ def _interrupt(*_: object) -> NoReturn:
     raise KeyboardInterrupt
 
 
+class _Remarks(logging.Handler):
+    """Shows bagwise's own steps and notes, and nothing from the libraries' logs."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "bagwise" and record.levelno == logging.INFO:
+            progress(record.getMessage())
+        elif record.name == "bagwise":
+            note(f"note: {record.getMessage()}")
+
+
 @contextmanager
 def _plain_warnings() -> Iterator[None]:
-    """Each warning once, on a line of its own, and nothing from the libraries' logs."""
+    """Each warning once, on a line of its own."""
     seen = set()
 
     def show(message: Any, *_: Any, **__: Any) -> None:
@@ -94,15 +113,17 @@ def _plain_warnings() -> Iterator[None]:
             seen.add(str(message))
             note(f"warning: {message}")
 
-    silence = logging.NullHandler()
-    logging.root.addHandler(silence)
+    remarks, level = _Remarks(), log.level
+    logging.root.addHandler(remarks)
+    log.setLevel(logging.INFO)
     with warnings.catch_warnings():
         warnings.showwarning = show
         warnings.simplefilter("always", UserWarning)
         try:
             yield
         finally:
-            logging.root.removeHandler(silence)
+            logging.root.removeHandler(remarks)
+            log.setLevel(level)
 
 
 @contextmanager
@@ -115,7 +136,7 @@ def reporting(data: Path) -> Iterator[None]:
         with _plain_warnings():
             yield
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        _discard(sys.stdout)
+        pass
     except KeyboardInterrupt:
         fail("interrupted. Files that were not finished are as they were.", 130)
     except BaseException as error:  # A panic in Polars is no Exception.
@@ -129,7 +150,7 @@ def reporting(data: Path) -> Iterator[None]:
 
 
 def _describe(error: BaseException, data: Path) -> str:
-    from bagwise.io.sheet import FileError
+    from bagwise.io.tables.sheet import FileError
 
     if isinstance(error, FileError):
         return str(error)

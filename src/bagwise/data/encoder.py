@@ -20,6 +20,8 @@ WEEK, YEAR = 7 * _DAY, 365.2425 * _DAY
 # Time of day, weekday and season. A cycle is a feature only where the dates fall at several of its phases.
 _PERIODS = (_DAY, WEEK, YEAR)
 MAX_INDICATORS = 64
+# The rules by which files are read for a model that is fitted now. Those of 1 are in `Dialect.legacy`.
+READING = 2
 # A value is far outside the training range when it lies this many ranges beyond it.
 _FAR = 3.0
 # At this factor beyond the sizes of the training bags, the sampling error has doubled or halved.
@@ -43,7 +45,7 @@ class Encoder:
     `align` puts new data in the training table's terms; `plain` and `dense` turn the result into features.
     A category's codes are ordered by falling frequency.
 
-    The last four fields are for points of bags. With a `clock`, dates are aligned as seconds from the latest
+    `clock`, `trend`, `code_width` and `bag_sizes` are for points of bags. With a `clock`, dates are aligned as seconds from the latest
     date that their bag has in those columns, and that date follows as one more column.
     """
 
@@ -59,6 +61,7 @@ class Encoder:
     trend: tuple[float, ...] = ()  # the range of the bags' latest dates, if those are a feature
     code_width: int = 0  # the most columns of `dense` for the categories of a column that lack indicators
     bag_sizes: tuple[float, ...] = ()  # the range of the bags' effective sizes
+    reading: int = 1  # the `READING` at the time of the fit
 
     def __post_init__(self) -> None:
         n_columns = len(self.columns)
@@ -157,7 +160,7 @@ class Encoder:
         values = given = contiguous(table.values if in_order else table.values[:, positions])
         for j, (want, position) in enumerate(zip(self.columns, positions, strict=True)):
             have = table.columns[position]
-            if have.kind != want.kind or have.categories != want.categories:
+            if (have.kind, have.categories, have.unit) != (want.kind, want.categories, want.unit):
                 values = given.copy() if values is given else values
                 values[:, j] = recode(given[:, j], have, want)
         return given, values
@@ -302,6 +305,7 @@ def fit_encoder(
         cycle_sources=np.array([j for j, _ in cycles], np.int64),
         cycle_periods=np.array([period for _, period in cycles], float),
         clock=clock,
+        reading=READING,
     )
 
 

@@ -1,6 +1,10 @@
-"""Progress messages of verbose estimators."""
+"""Messages about work in progress."""
 
+import logging
 import sys
+
+# Steps of reading and evaluating are at the level INFO, and notes on the data at WARNING.
+log = logging.getLogger("bagwise")
 
 
 def report(verbose: bool | int, message: str) -> None:

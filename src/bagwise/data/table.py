@@ -1,6 +1,7 @@
 """Any array or data frame as one matrix of floats, with a description of each column."""
 
 import datetime
+import uuid
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -22,12 +23,14 @@ class Column:
     """A number; a category, held as its position in `categories`; or a date, held as seconds since 1970.
 
     In a frame whose d columns are numbered 0 to d - 1, `alias` is the number, by which other frames match it.
+    A number has the `unit` "s" if it was a duration or a time of day. Under "h", those are taken in hours.
     """
 
     name: str
     kind: str = "number"
     categories: tuple[str, ...] = ()
     alias: str = ""
+    unit: str = ""
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -106,7 +109,7 @@ def recode(values: Floats, have: Column, want: Column) -> Floats:
         position = {category: code for code, category in enumerate(want.categories)}
         return _look_up(values, [position.get(category, np.nan) for category in have.categories])
     if have.kind == want.kind or np.isnan(values).all():
-        return values
+        return values / 3600 if (have.unit, want.unit) == ("s", "h") else values
     if (have.kind, want.kind) == ("number", "category"):
         numbers, codes = np.unique(values, return_inverse=True)
         by_number = {_number_or_nan(category): code for code, category in enumerate(want.categories)}
@@ -116,6 +119,12 @@ def recode(values: Floats, have: Column, want: Column) -> Floats:
                 "Convert it to text or to a categorical, as it was in training."
             )
         return np.array([by_number.get(number, np.nan) for number in numbers.tolist()])[codes]
+    if (
+        want.kind == "number"
+        and have.categories
+        and all(c.removeprefix("-").isdecimal() for c in have.categories)
+    ):
+        return _look_up(values, list(map(float, have.categories)))  # A categorical of integers.
     found = f"text such as {have.categories[0]!r}" if have.categories else f"{have.kind}s"
     expected = "categories" if want.kind == "category" else f"{want.kind}s"
     raise ValueError(f"Column {want.name!r} holds {found} where {expected} are expected: convert it.")
@@ -202,7 +211,19 @@ def _from_array(X: Any) -> Table:
     return _assemble(parts, len(array), named=False)
 
 
+def local_times(series: Any) -> Any:
+    """A pandas column of periods as their starts, and one of zoned times as the local clock shows them."""
+    if getattr(getattr(series.dtype, "pyarrow_dtype", None), "tz", None):
+        # Before pandas 3, such a column would lose its zone by going to UTC.
+        series = series.array.__arrow_array__().to_pandas()
+    if str(series.dtype).startswith("period["):
+        return series.dt.to_timestamp()
+    return series.dt.tz_localize(None) if getattr(series.dtype, "tz", None) else series
+
+
 def _from_series(name: str, series: nw.Series) -> list[tuple[Column, Array]]:
+    if series.implementation.is_pandas():
+        series = nw.from_native(local_times(series.to_native()), series_only=True)
     dtype = series.dtype
     if dtype.is_float() or dtype.is_integer():
         values = exact_values(series)
@@ -235,11 +256,10 @@ def _categorical(name: str, values: Any) -> tuple[Column, Array]:
 
 def _from_objects(name: str, values: Array) -> list[tuple[Column, Array]]:
     """A column whose type has to be read off its values."""
-    if values.dtype.kind in "Mm":
-        since = values - np.datetime64(0, "s") if values.dtype.kind == "M" else values
-        return [
-            (Column(name, "date" if values.dtype.kind == "M" else "number"), since / np.timedelta64(1, "s"))
-        ]
+    if values.dtype.kind == "M":
+        return [(Column(name, "date"), (values - np.datetime64(0, "s")) / np.timedelta64(1, "s"))]
+    if values.dtype.kind == "m":
+        return [(Column(name, unit="s"), values / np.timedelta64(1, "s"))]
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: split column {name!r} into two.")
     present = ~is_missing(values)
@@ -247,6 +267,8 @@ def _from_objects(name: str, values: Array) -> list[tuple[Column, Array]]:
     types = set(map(type, known))
     if types and all(issubclass(kind, list | tuple | np.ndarray) for kind in types):
         return _from_lists(name, known, present)
+    if types == {uuid.UUID}:
+        return [_categorical(name, values)]
     if any(issubclass(kind, str | bytes) for kind in types):
         if not all(issubclass(kind, str | bytes) for kind in types):
             word = next(value for value in known if isinstance(value, str | bytes))
@@ -260,13 +282,20 @@ def _from_objects(name: str, values: Array) -> list[tuple[Column, Array]]:
         local = [day.replace(tzinfo=None) if isinstance(day, datetime.datetime) else day for day in known]
         numbers[present] = _from_objects(name, np.array(local, "datetime64[us]"))[0][1]
         return [(Column(name, "date"), numbers)]
-    if types == {datetime.time}:
-        known = np.array([3600 * t.hour + 60 * t.minute + t.second + t.microsecond / 1e6 for t in known])
+    if types and all(issubclass(kind, datetime.time | datetime.timedelta) for kind in types):
+        numbers[present] = list(map(_seconds, known))
+        return [(Column(name, unit="s"), numbers)]
     try:
         numbers[present] = known
     except (TypeError, ValueError) as error:
         raise TypeError(f"Column {name!r} cannot be used as a feature: {error}") from None
     return [(Column(name), numbers)]
+
+
+def _seconds(value: datetime.time | datetime.timedelta) -> float:
+    if isinstance(value, datetime.timedelta):
+        return value.total_seconds()
+    return 3600 * value.hour + 60 * value.minute + value.second + value.microsecond / 1e6
 
 
 def _from_lists(name: str, lists: Array, present: Array) -> list[tuple[Column, Array]]:

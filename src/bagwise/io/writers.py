@@ -2,22 +2,25 @@
 
 import gzip
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import IO, cast
+from tempfile import TemporaryDirectory, gettempdir
+from typing import IO, Any, cast
 
 import polars as pl
 
-from bagwise.io.atomic import atomic_write
-from bagwise.io.sheet import FileError
+from bagwise.io.atomic import atomic_write, writing
+from bagwise.io.tables.formats.folder import ending
+from bagwise.io.tables.sheet import FileError
 
 Parts = Iterable[pl.DataFrame]
 
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
-# What a spreadsheet would run. Ids such as -12 or @ann call nothing, and keep their spelling.
-_FORMULA = r"(?s)^\s*(?:=|[-+@].*[(!|])"
+# A spreadsheet runs whatever starts so, unless it is a number, such as the id -12, or nothing but dashes.
+_FORMULA, _HARMLESS = r"^\s*[-+=@]", r"^(?:[-+][0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?%?|-+|\+)$"
 
 
 class _TooLargeError(Exception):
@@ -28,16 +31,18 @@ def _defused(table: pl.DataFrame) -> pl.DataFrame:
     """Text with an apostrophe before whatever a spreadsheet would run."""
 
     def defuse(text: pl.Series) -> pl.Series:
-        return ("'" + text).zip_with(text.str.contains(_FORMULA).fill_null(False), text).alias(text.name)
+        runs = text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)
+        return ("'" + text).zip_with(runs.fill_null(False), text).alias(text.name)
 
-    table = table.with_columns(defuse(column) for column in table if column.dtype == pl.String)
+    texts = (column for column in table if column.dtype in (pl.String, pl.Categorical, pl.Enum))
+    table = table.with_columns(defuse(column.cast(pl.String)) for column in texts)
     return table.rename(dict(zip(table.columns, defuse(pl.Series(table.columns)), strict=True)))
 
 
-def write_csv(parts: Parts, stream: IO[bytes], separator: str = ",") -> None:
+def write_csv(parts: Parts, stream: IO[bytes], separator: str = ",", *, header: bool = True) -> None:
     """UTF-8 text with every digit of each number."""
     for number, part in enumerate(parts):
-        _defused(part).write_csv(stream, separator=separator, include_header=not number)
+        _defused(part).write_csv(stream, separator=separator, include_header=header and not number)
 
 
 def _write_records(parts: Parts, stream: IO[bytes]) -> None:
@@ -55,10 +60,10 @@ def _write_parquet(parts: Parts, stream: IO[bytes]) -> None:
         paths = []
         for number, part in enumerate(chain([first, second], parts)):
             paths.append(Path(folder, str(number)))
-            part.write_ipc(paths[-1], compression="lz4")
-        pl.concat((pl.scan_ipc(path, glob=False) for path in paths), how="vertical_relaxed").sink_parquet(
-            stream
-        )
+            with writing(gettempdir()):
+                part.write_ipc(paths[-1], compression="lz4")
+        whole = pl.concat((pl.scan_ipc(path, glob=False) for path in paths), how="vertical_relaxed")
+        whole.sink_parquet(stream)
     return None
 
 
@@ -85,21 +90,33 @@ def _for_worksheet(column: pl.Series) -> pl.Series:
 
 
 def _write_xlsx(parts: Parts, stream: IO[bytes]) -> None:
+    """Packed in memory, since an archive that could not be finished complains again when it is freed."""
     from xlsxwriter import Workbook
 
-    table = _for_workbook(parts)
-    with Workbook(stream, {"constant_memory": True}) as book:
+    table, packed = _for_workbook(parts), BytesIO()
+    with writing(gettempdir()), TemporaryDirectory() as folder:
+        book = Workbook(packed, {"constant_memory": True, "tmpdir": folder})
         page = book.add_worksheet()
-        page.freeze_panes(1, 0)
-        for index, name in enumerate(table.columns):
-            page.set_column(index, index, min(max(12, len(name) + 2), 40))
-            page.write_string(0, index, name, book.add_format({"bold": True}))
-        # The typed writers, unlike `write`, never take text for a formula or a link.
-        writers = [page.write_number if dtype.is_numeric() else page.write_string for dtype in table.dtypes]
-        for number, row in enumerate(table.iter_rows(), 1):
-            for index, cell in enumerate(row):
-                if cell is not None:
-                    writers[index](number, index, cell)
+        try:
+            _fill(page, table, book.add_format({"bold": True}))
+            book.close()
+        finally:
+            with suppress(OSError):
+                page.row_data_fh.close()
+    stream.write(packed.getbuffer())
+
+
+def _fill(page: Any, table: pl.DataFrame, bold: Any) -> None:
+    page.freeze_panes(1, 0)
+    for index, name in enumerate(table.columns):
+        page.set_column(index, index, min(max(12, len(name) + 2), 40))
+        page.write_string(0, index, name, bold)
+    # The typed writers, unlike `write`, never take text for a formula or a link.
+    writers = [page.write_number if dtype.is_numeric() else page.write_string for dtype in table.dtypes]
+    for number, row in enumerate(table.iter_rows(), 1):
+        for index, cell in enumerate(row):
+            if cell is not None:
+                writers[index](number, index, cell)
 
 
 _WRITERS: dict[str, Callable[[Parts, IO[bytes]], object]] = {
@@ -117,10 +134,9 @@ _WRITERS: dict[str, Callable[[Parts, IO[bytes]], object]] = {
 
 def table_format(path: Path) -> str:
     """The ending that selects the format of an output file; checked before any long work."""
-    ending = Path(path.name.lower().removesuffix(".gz")).suffix or ".csv"
-    if ending not in _WRITERS:
-        raise FileError(f"{path}: bagwise does not write {ending} files. Choose from {', '.join(_WRITERS)}.")
-    return ending
+    if (found := ending(path) or ".csv") not in _WRITERS:
+        raise FileError(f"{path}: bagwise does not write {found} files. Choose from {', '.join(_WRITERS)}.")
+    return found
 
 
 def write_table(parts: Parts, path: Path) -> int:

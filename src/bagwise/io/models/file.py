@@ -15,7 +15,7 @@ from bagwise.io.models.codec import ARRAY_KINDS, Packer
 from bagwise.io.models.fitted import try_out
 from bagwise.io.models.formats import FORMAT, build_model
 from bagwise.io.models.saved_types import UnknownTypeError
-from bagwise.io.sheet import FileError
+from bagwise.io.tables.sheet import FileError
 
 MAX_JSON_BYTES = 64 << 20
 MAX_ARRAY_BYTES = 2 << 30
@@ -149,9 +149,19 @@ def _read(stream: IO[bytes], path: object) -> tuple[Any, dict[str, Any]]:
                 f"This is bagwise {bagwise.__version__}, which reads format {FORMAT}: upgrade it."
             )
         blob = _read_member(archive, "arrays.bin", MAX_ARRAY_BYTES, path)
+    if header["roles"] and header["format"] == 1:
+        _mark_hours(header["model"])
     model = build_model(header, _views(header["arrays"], blob))
     try_out(model)
     return model, _checked_roles(header["roles"])
+
+
+def _mark_hours(tree: Any) -> None:
+    """Under the first reading, `bagwise fit` took durations in hours, which its columns must remember."""
+    if isinstance(tree, dict) and tree.get("type") == "Column" and "unit" not in tree["fields"]:
+        tree["fields"]["unit"] = "h" if tree["fields"]["kind"] == "number" else ""
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        _mark_hours(child)
 
 
 def _checked_roles(roles: dict[str, Any]) -> dict[str, Any]:

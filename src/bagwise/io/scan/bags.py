@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from operator import methodcaller
@@ -150,6 +151,8 @@ class ScannedBags:
         parts.require([name], "to aggregate")
         alone = ScannedBags(parts, list(plan.by), as_names([name, *as_names(plan.weight)]), None, True)
         names = np.array(alone.columns[0].categories, object)
+        with suppress(ValueError):  # A categorical of numbers.
+            names = names.astype(float) if name in parts.table.categorical else names
 
         def of_bag(points: Floats) -> Any:
             known = points[~np.isnan(points[:, 0])].astype(float)

@@ -13,8 +13,8 @@ from bagwise.data.gathering import id_codes
 from bagwise.data.labels import item_name
 from bagwise.data.padding import empty_rows
 from bagwise.data.table import Column, as_table, recode
-from bagwise.io.scan.partitions import Partition, Partitions, as_names, common_type, type_family
-from bagwise.io.sheet import FileError
+from bagwise.io.scan.partitions import Partition, Partitions, as_feature, as_names, common_type, type_family
+from bagwise.io.tables.sheet import FileError
 
 MOST_CATEGORIES = 100_000
 
@@ -26,11 +26,14 @@ class Layout:
     features: tuple[str, ...]
     columns: tuple[Column, ...]
     dtype: np.dtype
+    categorical: frozenset[str]
 
     def converted(self, part: Partition) -> Floats:
         if not (self.features and part.frame.height):
             return np.empty((part.frame.height, len(self.columns)), self.dtype)
-        table = as_table(pl.DataFrame([_regular(part.frame[name]) for name in self.features]))
+        table = as_table(
+            pl.DataFrame([_regular(as_feature(self.categorical, part.frame[name])) for name in self.features])
+        )
         values = table.values
         if table.columns != self.columns:
             values = np.full((len(table), len(self.columns)), np.nan, self.dtype)
@@ -148,7 +151,12 @@ def _gaps(column: pl.Series) -> pl.Series:
 
 
 def _survey(
-    by: Sequence[str], weight: str | None, read: Sequence[str], described: Sequence[str], part: Partition
+    by: Sequence[str],
+    weight: str | None,
+    read: Sequence[str],
+    described: Sequence[str],
+    categorical: frozenset[str],
+    part: Partition,
 ) -> _Tally:
     """Counts of the rows that have a value in a column that is `read`, and so are surely points."""
     doubtful = np.full(part.frame.height, bool(read))
@@ -156,7 +164,7 @@ def _survey(
         doubtful &= _gaps(part.frame[name]).to_numpy()
     return (
         _tally(by, weight, part, doubtful),
-        [_witnesses(part.frame[name]) for name in described],
+        [_witnesses(as_feature(categorical, part.frame[name])) for name in described],
         int(doubtful.sum()),
     )
 
@@ -174,12 +182,12 @@ def _merge(tallies: list[_Tally]) -> _Tally:
     return counts.group_by(pl.selectors.digit()).agg(*_COUNTS), united, sum(n_doubtful)
 
 
-def _layout(features: Sequence[str], witnesses: dict[str, pl.Series]) -> Layout:
+def _layout(features: Sequence[str], witnesses: dict[str, pl.Series], categorical: frozenset[str]) -> Layout:
     """Converting the witnesses as a table in memory would be gives the same columns and precision."""
     tables = [as_table(_filled(witnesses[name]).to_frame()) for name in features]
     columns = tuple(column for table in tables for column in table.columns)
     firsts = [_filled(witnesses[name]).head(1) for name in features]
-    return Layout(tuple(features), columns, as_table(pl.DataFrame(firsts)).values.dtype)
+    return Layout(tuple(features), columns, as_table(pl.DataFrame(firsts)).values.dtype, categorical)
 
 
 def _filled(witnesses: pl.Series) -> pl.Series:
@@ -201,12 +209,13 @@ def take_census(parts: Partitions, by: Sequence[str], features: Sequence[str], w
 
     Only if some row has no value in those features are all of them read, to tell padding from points.
     """
-    described = [name for name in features if not parts.schema[name].is_numeric()]
+    categorical = parts.table.categorical
+    described = [name for name in features if name in categorical or not parts.schema[name].is_numeric()]
     read, roles = described or features[:1], [*by, *as_names(weight)]
-    survey = partial(_survey, by, weight, read, described)
+    survey = partial(_survey, by, weight, read, described, categorical)
     counts, found, n_doubtful = parts.fold(survey, _merge, as_names([*roles, *read]))
     numbers = {n: pl.Series(n, [0]).cast(parts.schema[n]) for n in features if n not in described}
-    layout = _layout(features, numbers | dict(zip(described, found, strict=True)))
+    layout = _layout(features, numbers | dict(zip(described, found, strict=True)), categorical)
     if n_doubtful:
         counts = parts.fold(partial(_recount, by, weight, layout), _merge, as_names([*roles, *features]))[0]
     keys = pl.DataFrame({name: exact_ids(counts[:, j].alias(name)) for j, name in enumerate(by)})

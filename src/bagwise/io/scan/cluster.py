@@ -22,12 +22,14 @@ from bagwise.io.scan.partitions import (
     Partition,
     Partitions,
     Read,
+    categoricals,
+    from_pandas,
     in_order,
     numbered_partition,
     reading_threads,
 )
 from bagwise.io.scan.shards import Plan
-from bagwise.io.sheet import FileError
+from bagwise.io.tables.sheet import FileError
 
 Result = TypeVar("Result")
 
@@ -43,7 +45,7 @@ def _sending() -> Iterator[None]:
 
 def _from_pandas(start: int, frame: pd.DataFrame) -> Partition:
     try:
-        return numbered_partition(start, pl.from_pandas(frame))
+        return numbered_partition(start, from_pandas(frame))
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise FileError(f"A column mixes values of several types ({error}). Give it one type.") from None
 
@@ -70,6 +72,7 @@ class DaskTable(PartedTable):
         if not all(isinstance(name, str) for name in frame.columns):
             frame = frame.rename(columns={name: str(name) for name in frame.columns})
         self.frame, self._compute = frame, partial(_compute, client, n_jobs)
+        self.categorical = categoricals(frame)
         self.schema, self.widths = dict.fromkeys(frame.columns, pl.Null()), dict.fromkeys(frame.columns, 8)
 
     @cached_property

@@ -10,13 +10,14 @@ import polars as pl
 from bagwise.data.arrays import Floats
 from bagwise.data.labeled import choose_features, labeled_bags
 from bagwise.data.table import as_frame
-from bagwise.io.columns import read_column, read_ids
-from bagwise.io.reader import read_sheet
 from bagwise.io.scan.bags import ScannedBags, check_roles
 from bagwise.io.scan.census import exact_ids
 from bagwise.io.scan.opening import open_partitions
 from bagwise.io.scan.partitions import as_names
-from bagwise.io.sheet import Sheet
+from bagwise.io.tables.columns.kinds import kind_of, read_amounts, read_column
+from bagwise.io.tables.columns.text import read_ids
+from bagwise.io.tables.formats.reader import read_sheet
+from bagwise.io.tables.sheet import Sheet
 
 
 def scan_labeled_bags(
@@ -77,7 +78,9 @@ def scan_labeled_bags(
     )
     placeholder = "_" * (1 + max(map(len, map(str, [*table.columns, *known]))))
     if sheet is not None:
-        labels = _typed(sheet, bags.keys, [name for name in (*targets, *covariates) if name in known], group)
+        labels = _typed(
+            sheet, bags.keys, [name for name in (*targets, *covariates) if name in known], targets, group
+        )
     table, named = table.with_columns(pl.lit(0).alias(placeholder)), [placeholder, *covariates]
     found, y = labeled_bags(table, keys, target, named, labels=labels, group=group, unlabeled=unlabeled)
     assert found.rows is not None
@@ -92,9 +95,16 @@ def _one_per_bag(bags: ScannedBags, name: str, aggregate: Any) -> pl.Series:
     return bags.per_bag(name, aggregate)
 
 
-def _typed(sheet: Sheet, keys: pl.DataFrame, values: list[str], group: str | None) -> pl.DataFrame:
+def _typed(
+    sheet: Sheet, keys: pl.DataFrame, values: list[str], targets: list[str], group: str | None
+) -> pl.DataFrame:
     """The columns of a labels file. Its ids take the points' types, so that 007 stays text where they are."""
     columns = {name: read_column(sheet, name) for name in values}
+    columns |= {
+        name: read_amounts(sheet, name)
+        for name in targets
+        if name in columns and kind_of(columns[name]) == "duration"
+    }
     if group is not None and group in sheet.cells.columns:
         columns.setdefault(group, read_ids(sheet, group))
     for name, dtype in keys.schema.items():
@@ -103,10 +113,9 @@ def _typed(sheet: Sheet, keys: pl.DataFrame, values: list[str], group: str | Non
             read_column(sheet, column, "date") if dtype in (pl.Date, pl.Datetime) else read_ids(sheet, column)
         )
         typed = ids.str.to_lowercase() == "true" if dtype == pl.Boolean else ids
+        if dtype == pl.Binary:  # UUIDs.
+            typed = ids.str.replace_all("-", "").str.decode("hex", strict=False)
         typed = typed.cast(pl.Int64 if dtype.is_integer() and dtype != pl.UInt64 else dtype, strict=False)
-        if typed.has_nulls():
-            raise sheet.fault(
-                column, typed.is_null(), f"is no id like the points' ({keys[name][0]!r}). Correct it."
-            )
+        sheet.refuse(column, typed.is_null(), f"is no id like the points' ({keys[name][0]!r}). Correct it.")
         columns[name] = typed
     return pl.DataFrame(columns)

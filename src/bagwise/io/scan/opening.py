@@ -9,7 +9,7 @@ import polars as pl
 
 from bagwise.data.table import as_frame
 from bagwise.io.scan.parquet import ParquetTable, Prepare
-from bagwise.io.scan.partitions import LazyTable, Partitions
+from bagwise.io.scan.partitions import LazyTable, Partitions, categoricals, from_pandas
 
 
 def open_partitions(
@@ -42,6 +42,8 @@ def open_partitions(
             "Expected the path of a Parquet file or folder, a list of such paths, a Dask DataFrame or a "
             f"Polars LazyFrame, not {type(data).__name__}."
         )
+    if frame.implementation.is_pandas():
+        return Partitions(LazyTable(from_pandas(data).lazy(), categoricals(data)), n_jobs)
     return Partitions(LazyTable(frame.to_polars().lazy()), n_jobs)
 
 

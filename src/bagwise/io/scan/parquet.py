@@ -8,12 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import polars as pl
 
-from bagwise.io.folder import files_below
-from bagwise.io.reader import is_parquet, reading_parquet
 from bagwise.io.scan.partitions import (
     PartedTable,
     Partition,
@@ -24,7 +21,9 @@ from bagwise.io.scan.partitions import (
     rows_per_partition,
     type_family,
 )
-from bagwise.io.sheet import FileError
+from bagwise.io.tables.formats.folder import files_below, folder_values
+from bagwise.io.tables.formats.parquet import is_parquet, open_parquet
+from bagwise.io.tables.sheet import FileError
 
 Prepare = Callable[[pl.DataFrame, Path, int], pl.DataFrame]
 
@@ -67,6 +66,7 @@ class _File:
     absolute: Path  # Workers, and later calls, may have another working folder.
     n_rows: int
     schema: Mapping[str, pl.DataType]
+    categorical: frozenset[str]
     constants: dict[str, Any]  # from the name=value folders above it
 
     def read(self, first: int, n_rows: int, columns: Sequence[str]) -> pl.DataFrame:
@@ -76,10 +76,8 @@ class _File:
         if not self.absolute.exists():
             raise FileError(f"{self.path} is not there. On a cluster, each worker must see it at this path.")
         if stored:
-            with reading_parquet(self.path):
-                frame = (
-                    _scan(self.absolute).select(pl.selectors.by_name(stored)).slice(first, n_rows).collect()
-                )
+            with open_parquet(self.path, self.absolute) as (query, _):
+                frame = query.select(pl.selectors.by_name(stored)).slice(first, n_rows).collect()
         if frame.height != n_rows:
             raise FileError(f"{self.path} changed while it was being read. Scan it again.")
         return frame.with_columns(
@@ -87,16 +85,11 @@ class _File:
         )
 
 
-def _scan(path: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
-
-
 def _open(path: Path) -> _File:
-    with reading_parquet(path):
-        frame = _scan(path)
+    with open_parquet(path, path) as (frame, categorical):
         n_rows, schema = frame.select(pl.len()).collect().item(), frame.collect_schema()
     kept = {name: dtype for name, dtype in schema.items() if not _INDEX.fullmatch(name)}
-    return _File(path, path.absolute(), n_rows, kept, {})
+    return _File(path, path.absolute(), n_rows, kept, categorical, {})
 
 
 def _typed(texts: pl.Series) -> pl.Series:
@@ -113,10 +106,8 @@ def _add_folder_columns(files: list[_File], roots: list[Path]) -> dict[str, pl.D
     """Fill in each file's constants from the folders below the `roots`; all files decide their types."""
     for file in files:
         root = next((root for root in roots if file.path.is_relative_to(root)), None)
-        folders = (file.path if root is None else file.path.relative_to(root)).parts[:-1]
-        for name, text in (map(unquote, folder.split("=", 1)) for folder in folders if "=" in folder[1:]):
-            if name not in file.schema:
-                file.constants[name] = None if text == "__HIVE_DEFAULT_PARTITION__" else text
+        found = folder_values(file.path if root is None else file.path.relative_to(root))
+        file.constants.update({name: text for name, text in found.items() if name not in file.schema})
     dtypes: dict[str, pl.DataType] = {}
     for name in dict.fromkeys(name for file in files for name in file.constants):
         having = [file for file in files if file.constants.get(name) is not None]
@@ -187,6 +178,7 @@ class ParquetTable(PartedTable):
         self._folders = [root.resolve() for root in roots]
         self._unite(_add_folder_columns(self.files, roots))
         first = self.files[0]
+        self.categorical = first.categorical if prepare is None else frozenset()
         head = first.read(0, min(first.n_rows, 1000), [*first.schema, *first.constants])
         self.widths = dict.fromkeys(self.schema, 8.0) | bytes_per_row(head)
         if prepare is not None:
@@ -232,14 +224,8 @@ class ParquetTable(PartedTable):
         for file in (file for file in self.files if name in file.schema):
             column = pl.selectors.by_name(name)
             values = column.fill_nan(None) if file.schema[name].is_float() else column
-            with reading_parquet(file.path):
-                if (
-                    _scan(file.absolute)
-                    .select(values.drop_nulls())
-                    .head(1)
-                    .collect(engine="streaming")
-                    .height
-                ):
+            with open_parquet(file.path, file.absolute) as (query, _):
+                if query.select(values.drop_nulls()).head(1).collect(engine="streaming").height:
                     typed.append((file, file.schema[name]))
         return typed
 

@@ -1,5 +1,6 @@
 """A table that is read a part at a time, and the running of a function on every part."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -11,7 +12,9 @@ from typing import Any, Self, TypeVar
 
 import polars as pl
 
-from bagwise.io.sheet import FileError, offer
+from bagwise.data.table import local_times
+from bagwise.io.tables.names import offer
+from bagwise.io.tables.sheet import FileError
 from bagwise.runtime.threads import resolve_n_jobs
 
 Item = TypeVar("Item")
@@ -45,11 +48,13 @@ class PartedTable(ABC):
     """A table that can be read in parts.
 
     `schema` has Null for a type that only reading will show. `uneven` has a message for each column that
-    some parts lack. The `index` is a column that is used only where it is named.
+    some parts lack. The `index` is a column that is used only where it is named. As features, the
+    `categorical` columns are categories, though they may hold numbers.
     """
 
     name: str = "The frame"
     index: str | None = None
+    categorical: frozenset[str] = frozenset()
     schema: Mapping[str, pl.DataType]
     uneven: Mapping[str, str] = MappingProxyType({})
     widths: Mapping[str, float]  # bytes per row, by column
@@ -164,6 +169,23 @@ class Partitions:
         self.close()
 
 
+def as_feature(categorical: Collection[str], column: pl.Series) -> pl.Series:
+    """Polars has no categories of numbers, so those become text."""
+    is_coded = column.name in categorical and column.dtype.is_numeric()
+    return column.cast(pl.String).str.strip_suffix(".0") if is_coded else column
+
+
+def categoricals(frame: Any) -> frozenset[str]:
+    """The names of the categorical columns of a pandas or Dask frame."""
+    return frozenset(str(name) for name, dtype in frame.dtypes.items() if dtype == "category")
+
+
+def from_pandas(frame: Any) -> pl.DataFrame:
+    """Without the periods and the zones at a fixed offset, for which Polars has no type."""
+    odd = (name for name, dtype in frame.dtypes.items() if re.search(r"^period|[-+]\d\d:\d\d", str(dtype)))
+    return pl.from_pandas(frame.assign(**{name: local_times(frame[name]).array for name in odd}))
+
+
 def as_names(names: str | Sequence[str] | None) -> list[str]:
     listed = [] if names is None else [names] if isinstance(names, str | int) else names
     return list(dict.fromkeys(map(str, listed)))
@@ -185,8 +207,8 @@ def numbered_partition(start: int, frame: pl.DataFrame) -> Partition:
 class LazyTable(PartedTable):
     """A Polars query, which is run once for each pass."""
 
-    def __init__(self, frame: pl.LazyFrame) -> None:
-        self.frame, self.schema = frame, frame.collect_schema()
+    def __init__(self, frame: pl.LazyFrame, categorical: frozenset[str] = frozenset()) -> None:
+        self.frame, self.schema, self.categorical = frame, frame.collect_schema(), categorical
         self.widths = bytes_per_row(frame.head(100).collect(engine="streaming"))
 
     @cached_property

@@ -28,7 +28,7 @@ from bagwise.io.scan.neighborhoods import (
 )
 from bagwise.io.scan.opening import open_partitions
 from bagwise.io.scan.parquet import ParquetTable, Prepare
-from bagwise.io.scan.partitions import Partition, Partitions, as_names
+from bagwise.io.scan.partitions import Partition, Partitions, as_feature, as_names
 from bagwise.io.writers import write_table
 from bagwise.multiobs.inputs import RowEncoder
 
@@ -236,7 +236,8 @@ class ScannedRows:
             model.cv = neighborhood_folds(sample[CELL].to_numpy(), cv, seed)
         try:
             metadata = {role: sample[name].to_numpy() for role, name in roles.items()}
-            return model.fit(sample[names], labels(y) if labels else y.to_numpy(), **metadata)
+            X = pl.DataFrame(as_feature(self._parts.table.categorical, sample[name]) for name in names)
+            return model.fit(X, labels(y) if labels else y.to_numpy(), **metadata)
         finally:
             model.cv = cv
 

@@ -17,9 +17,10 @@ import polars as pl
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.sampling import scramble
 from bagwise.data.segments import offsets_of, split_evenly
+from bagwise.io.atomic import writing
 from bagwise.io.scan.census import Census, Layout, read_keys, read_weights
 from bagwise.io.scan.partitions import Partition, Partitions, on_threads
-from bagwise.io.sheet import FileError
+from bagwise.io.tables.sheet import FileError
 
 Result = TypeVar("Result")
 
@@ -176,7 +177,7 @@ class FileShards:
             self._write(starts[shard], records[offsets[shard] : offsets[shard + 1]])
 
     def _write(self, start: Any, records: Array) -> None:
-        with self._lock:
+        with self._lock, writing(tempfile.gettempdir()):
             self._file.seek(int(start) * self._record.itemsize)
             self._file.write(records.view(np.uint8).data)
             self._file.flush()

@@ -1,0 +1,186 @@
+"""What is predicted in a fold and how it is scored: for numbers, for classes and for properties."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.distribution.encoding import spread_positions
+from bagwise.evaluation.baselines import make_baselines
+from bagwise.evaluation.predictions import predict_all, why_no_interval
+from bagwise.evaluation.scores import Score, auc, mean_score, r2, root
+from bagwise.io.tables.studies.study import Study
+from bagwise.multiobs.observations import as_observations
+from bagwise.multiobs.scoring import row_losses
+
+Scores = dict[str, dict[str, Score]]
+EVEN_SPREAD = "one spread for all"
+_LEVELS, _MOST_FOR_FIGURES = (0.2, 0.4, 0.6, 0.8), 2000
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Arrays with an axis for the rounds and one for the items, which are NaN where `folds` is -1.
+
+    `columns` is what `predict` would give. `extras` is whatever else the task needs for its scores.
+    """
+
+    folds: Ints
+    columns: dict[str, Array]
+    extras: dict[Any, Floats]
+
+
+class Task(Protocol):
+    metric: str
+
+    def test(self, model: Any, train: Ints, test: Ints) -> tuple[dict[str, Array], dict[Any, Floats]]:
+        """The columns and the extras of `HeldOut` for one fold. Baselines learn from `train`."""
+
+    def score(self, held_out: HeldOut) -> Scores:
+        """Each method's scores, the model's first."""
+
+
+def _weights(data: Study) -> Floats:
+    return np.ones(len(data)) if data.weights is None else data.weights
+
+
+class Numbers:
+    """Labels that are numbers. Several targets are scored together, each in its standard deviations."""
+
+    metric = "rmse"
+
+    def __init__(self, data: Study, coverage: float, for_figures: bool) -> None:
+        self.data, self.coverage, self.baselines = data, coverage, make_baselines(data)
+        self.levels = _LEVELS if for_figures else ()
+        self.sets = as_observations(data.y, len(data))
+        labels = self.sets.labels
+        self.units = labels.std(axis=0) if labels.shape[1] > 1 else np.ones(1)
+        self.means = np.column_stack([self.sets.mean(column) for column in labels.T])
+        self.weights = _weights(data) * self.sets.sizes
+
+    def test(self, model: Any, train: Ints, test: Ints) -> tuple[dict[str, Array], dict[Any, Floats]]:
+        X = self.data.take(test).X
+        extras: dict[Any, Floats] = {
+            name: baseline.predict(self.means, self.weights, train, test)
+            for name, baseline in self.baselines.items()
+        }
+        if not hasattr(model, "predict_table") or why_no_interval(model, max([self.coverage, *self.levels])):
+            return predict_all(model, X, None), extras
+        some = spread_positions(len(test), _MOST_FOR_FIGURES, 0)
+        for level in self.levels:
+            ends = model.predict_interval(self.data.take(test[some]).X, level)
+            extras[level] = np.full((len(test), *ends.shape[1:]), np.nan)
+            extras[level][some] = ends
+        return predict_all(model, X, self.coverage), extras
+
+    def _at_labels(self, values: Floats) -> Floats:
+        """From (1, n_items, ...) to a row for each label."""
+        return values[0].reshape(len(self.data), -1)[self.sets.owners]
+
+    def _mean(self, losses: Floats) -> Score:
+        return mean_score(self.sets.mean(losses.mean(axis=1))[None], self.weights)
+
+    def _log_loss(self, errors: Floats, std: Floats | float) -> Score:
+        spread = np.maximum(std, 1e-150)
+        return self._mean(
+            0.5 * np.minimum((errors / spread) ** 2, 1e100) + np.log(np.sqrt(2 * np.pi) * spread)
+        )
+
+    def score(self, held_out: HeldOut) -> Scores:
+        columns, labels = held_out.columns, self.sets.labels
+        predictions = {
+            "model": columns["prediction"],
+            **{name: held_out.extras[name] for name in self.baselines},
+        }
+        errors = {
+            name: (labels - self._at_labels(values)) / self.units for name, values in predictions.items()
+        }
+        squared = {name: self._mean(values**2) for name, values in errors.items()}
+        scores = {
+            name: {
+                "rmse": root(squared[name]),
+                "mae": self._mean(np.abs(values)),
+                "r2": r2(squared[name], squared["constant"]),
+            }
+            for name, values in errors.items()
+        }
+        if "noise_std" in columns:
+            scores["model"]["nll"] = self._log_loss(errors["model"], self._at_labels(columns["std"]))
+            scores[EVEN_SPREAD] = {"nll": self._log_loss(errors["model"], scores["model"]["rmse"].value)}
+        if "lower" in columns:
+            lower, upper = self._at_labels(columns["lower"]), self._at_labels(columns["upper"])
+            inside = np.where(np.isnan(lower), np.nan, (lower <= labels) & (labels <= upper))
+            scores["model"] |= {
+                "coverage": self._mean(inside),
+                "width": self._mean((upper - lower) / self.units),
+            }
+        return scores
+
+
+class Classes:
+    metric = "auc"
+
+    def __init__(self, data: Study) -> None:
+        self.data, self.baselines = data, make_baselines(data)
+        self.classes, self.codes = np.unique(data.y, return_inverse=True)
+
+    def test(self, model: Any, train: Ints, test: Ints) -> tuple[dict[str, Array], dict[Any, Floats]]:
+        indicators, weights = np.eye(len(self.classes))[self.codes], _weights(self.data)
+        extras = {}
+        for name, baseline in self.baselines.items():
+            shares = baseline.predict(indicators, weights, train, test).clip(0.01, 0.99)
+            extras[name] = shares / shares.sum(axis=1, keepdims=True)
+        found = predict_all(model, self.data.take(test).X, None)
+        # A rare class may be missing from the training part.
+        return {
+            "prediction": found["prediction"],
+            **{key: found.get(key, np.zeros(len(test))) for key in self._keys},
+        }, extras
+
+    @property
+    def _keys(self) -> list[str]:
+        return [f"probability_{name}" for name in self.classes]
+
+    def probabilities(self, held_out: HeldOut) -> dict[str, Floats]:
+        return {"model": np.stack([held_out.columns[key] for key in self._keys], axis=-1), **held_out.extras}
+
+    def score(self, held_out: HeldOut) -> Scores:
+        scores, weights = {}, _weights(self.data)
+        for name, shares in self.probabilities(held_out).items():
+            right = np.where(held_out.folds < 0, np.nan, shares.argmax(axis=2) == self.codes)
+            given = shares[:, np.arange(len(self.codes)), self.codes]
+            scores[name] = {
+                # Less the class's share in the training part, probabilities compare across folds.
+                "auc": auc(shares - held_out.extras["constant"], self.codes, held_out.folds),
+                "accuracy": mean_score(right, weights),
+                "log_loss": mean_score(-np.log(given.clip(min=1e-3)), weights),
+            }
+        return scores
+
+
+class Properties:
+    """The loss is that of `PropertyRegressor.score`, against targets made from the held-out labels alone."""
+
+    metric = "loss"
+
+    def __init__(self, data: Study) -> None:
+        self.data = data
+
+    def test(self, model: Any, train: Ints, test: Ints) -> tuple[dict[str, Array], dict[Any, Floats]]:
+        part = self.data.take(test)
+        losses = row_losses(model, part.X, part.y, part.replicates)
+        return predict_all(model, part.X, None), dict(
+            zip(("model", "constant", "weights"), losses, strict=True)
+        )
+
+    def score(self, held_out: HeldOut) -> Scores:
+        weights = np.nan_to_num(held_out.extras["weights"][0]) * _weights(self.data)
+        losses = {name: mean_score(held_out.extras[name], weights) for name in ("model", "constant")}
+        return {name: {"loss": loss} for name, loss in losses.items()}
+
+
+def make_task(estimator: Any, data: Study, coverage: float, for_figures: bool) -> Task:
+    if hasattr(estimator, "predict_proba"):
+        return Classes(data)
+    return Properties(data) if hasattr(estimator, "property") else Numbers(data, coverage, for_figures)

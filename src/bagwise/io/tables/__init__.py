@@ -1,0 +1,1 @@
+"""The one table layer: file formats, the types of columns, and studies."""

@@ -1,0 +1,1 @@
+"""From the bytes of a file, or a folder of files, to a `Sheet` of cells."""

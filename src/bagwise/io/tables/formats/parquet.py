@@ -1,0 +1,97 @@
+"""Parquet files, whole or in parts, with the types of pandas and Arrow that Polars lacks."""
+
+import json
+import os
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from threading import Lock
+
+import polars as pl
+
+from bagwise.io.tables.sheet import Dialect, FileError, Sheet
+
+MAGIC = b"PAR1"
+
+_OFFSET = r"([-+])(\d\d):(\d\d)"
+_ANY_ZONE, _ANY_ZONE_LOCK = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR", Lock()
+_DAYS, _MONTHS = "SUN MON TUE WED THU FRI SAT", "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
+_PERIOD_UNITS = {
+    "Y": "y",
+    "A": "y",
+    "Q": "q",
+    "M": "mo",
+    "W": "w",
+    "D": "d",
+    "H": "h",
+    "MIN": "m",
+    "T": "m",
+    "S": "s",
+}
+
+
+def is_parquet(path: Path) -> bool:
+    """By its content, as Hive and Athena write files without an ending. A pipe is left unread."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(4) == MAGIC
+
+
+@contextmanager
+def open_parquet(path: Path, source: Path | bytes) -> Iterator[tuple[pl.LazyFrame, frozenset[str]]]:
+    """A query to run inside the block, and the columns that pandas wrote as categoricals."""
+    try:
+        with ExitStack() as undo:
+            metadata = pl.read_parquet_metadata(source)
+            # Only this variable lets Polars open a file with a zone such as +05:30.
+            if re.search(_OFFSET.encode(), b64decode(metadata.get("ARROW:schema", ""))):
+                undo.enter_context(_ANY_ZONE_LOCK)
+                if _ANY_ZONE not in os.environ:
+                    os.environ[_ANY_ZONE] = "1"
+                    undo.callback(os.environ.pop, _ANY_ZONE)
+            frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+            plain = [
+                _plain(pl.nth(j), dtype).alias(name)
+                for j, (name, dtype) in enumerate(frame.collect_schema().items())
+            ]
+            described = json.loads(metadata.get("pandas", "{}")).get("columns", ())
+            categorical = frozenset(str(c["name"]) for c in described if c["pandas_type"] == "categorical")
+            yield frame.select(plain), categorical
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise FileError(f"{path} is a damaged Parquet file ({str(error).splitlines()[0]}).") from None
+
+
+def read_parquet(path: Path, source: Path | bytes, dialect: Dialect, n_rows: int | None = None) -> Sheet:
+    with open_parquet(path, source) as (frame, categorical):
+        cells = frame.slice(0, n_rows).collect()
+    return Sheet(
+        path, cells, lambda row: f"{path}, row {row + 1}", dialect, frozenset({"nulls"}), [], categorical
+    )
+
+
+def _plain(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """A time at a fixed offset as the local clock shows it, a period as its start, any other as stored."""
+    if isinstance(dtype, pl.Datetime) and (zone := re.fullmatch(_OFFSET, dtype.time_zone or "")):
+        offset = pl.duration(hours=int(zone[1] + zone[2]), minutes=int(zone[1] + zone[3]))
+        return column.to_physical().cast(pl.Datetime(dtype.time_unit)) + offset
+    if not isinstance(dtype, pl.BaseExtension):
+        return column
+    if dtype.ext_name() == "pandas.period":
+        return _period_start(column.ext.storage(), json.loads(dtype.ext_metadata() or "")["freq"])
+    return column.ext.storage()
+
+
+def _period_start(ordinal: pl.Expr, frequency: str) -> pl.Expr:
+    """pandas counts periods from 1970. A year, a quarter or a week may name the month or day that ends it."""
+    unit, _, end = frequency.upper().lstrip("0123456789").partition("-")
+    if unit not in _PERIOD_UNITS or frequency == "ms":
+        return ordinal
+    shift = f"{_DAYS.index(end) // 4 - 10}d" if unit == "W" else f"{_MONTHS.index(end or 'DEC') // 4 - 11}mo"
+    return (
+        pl.datetime(1970, 1, 1)
+        .dt.offset_by(shift)
+        .dt.offset_by(ordinal.cast(pl.String) + _PERIOD_UNITS[unit])
+    )

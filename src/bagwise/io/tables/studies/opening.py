@@ -1,0 +1,152 @@
+"""Opening the data, a file or a folder, and the labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+import polars as pl
+
+from bagwise.data.progress import log
+from bagwise.io.tables.columns.text import read_ids
+from bagwise.io.tables.formats import folder
+from bagwise.io.tables.formats.reader import read_sheet
+from bagwise.io.tables.names import listing, tidy_name
+from bagwise.io.tables.sheet import FileError, Sheet, matching, select_columns, split_names
+from bagwise.io.tables.studies import large
+from bagwise.io.tables.studies.request import Request
+
+_ID = "the bag's id, --bag"
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The main table; the one with a row per bag, if any; and the columns of the bag's id, if any.
+
+    Columns that both have are spelled alike. With `by_file`, the id is the stem of a file's name. Data that
+    is too large for memory lies in `scan`, and `points` is then a sample of it.
+    """
+
+    points: Sheet
+    labels: Sheet | None
+    keys: tuple[str, ...]
+    by_file: bool
+    scan: large.Scan | None
+
+    @property
+    def sheets(self) -> list[Sheet]:
+        return [self.points] if self.labels is None else [self.labels, self.points]
+
+    @property
+    def n_rows(self) -> int:
+        return self.points.cells.height if self.scan is None else self.scan.n_rows
+
+    def home(self, name: str) -> Sheet:
+        """The table that a column is taken from: the labels, where they have it."""
+        return next(sheet for sheet in self.sheets if name in sheet.cells.columns)
+
+    def show_notes(self) -> None:
+        """Tell the user, once, what was passed over or repaired."""
+        for sheet in self.sheets:
+            for text in dict.fromkeys(sheet.notes):
+                log.warning(text)
+            sheet.notes.clear()
+
+
+def open_tables(
+    request: Request,
+    label: Sequence[str],
+    wanted: Sequence[str] | None,
+    *,
+    whole: bool = False,
+    by_file: bool = False,
+    fair: bool = True,
+) -> Tables:
+    """Read a file or a folder, whose files need only the `wanted` columns; None stands for all.
+
+    The `label` marks a labels file in the folder. `whole` rules out scanning, and `fair` asks for a sample
+    from all of a scan, which takes a pass. With `by_file`, a table that lacks the id's column is one bag.
+    """
+    log.info(f"Reading {(data := request.data)}")
+    of_labels = replace(request, sheet=request.labels_sheet or request.sheet)
+    labels = request.labels and read_sheet(request.labels, of_labels)
+    files = folder.table_files(data, request.labels) if data.is_dir() else [data]
+    is_large = not whole and large.needs_streaming(request, files)
+    read = partial(large.header if is_large else read_sheet, dialect=request)
+    sheets = folder.read_parts(data, files, read) if data.is_dir() else [read(data)]
+    marked = [
+        sheet for sheet in sheets if any(matching([sheet], part) for part in split_names([sheet], label))
+    ]
+    if len(marked) == 1 < len(sheets):
+        sheets = [sheet for sheet in sheets if sheet is not marked[0]]
+        use = "passed over, as it is a labels file" if labels else "read as the labels file"
+        labels = labels or read_sheet(marked[0].path, of_labels)
+        labels.notes.append(f"{marked[0].path}: {use}.")
+    bags = _bag_names(sheets)
+    key = _file_key(request, sheets[0], labels, bags) if data.is_dir() or by_file else None
+    if key is not None:
+        _require_one_file_each(bags)
+        sheets = [folder.with_constants(sheet, {key: bags[sheet.path]}) for sheet in sheets]
+        labels = labels and replace(labels, cells=labels.cells.with_columns(_as_stems(labels, key)))
+    scan = large.Scan(request, sheets, labels, key) if is_large else None
+    if scan is not None or not data.is_dir():
+        points = sheets[0] if scan is None else scan.preview(fair=fair)
+    else:
+        parts = split_names(sheets[:1], [*wanted, *([key] if key else request.bag)]) if wanted else ()
+        points = folder.stack(
+            data, sheets, [name for part in parts for name in matching(sheets[:1], part)] or None
+        )
+    if key is not None and data.is_dir():
+        points.notes.append(f"{data}: each file is a bag, and its name is the bag's {key!r}.")
+    keys = tuple(select_columns([points], [key] if key else request.bag, _ID))
+    if not keys:
+        request.refuse_options_of_bags()
+    return Tables(points, labels and _spelled_like(labels, points, keys), keys, key is not None, scan)
+
+
+def _spelled_like(labels: Sheet, points: Sheet, keys: Sequence[str]) -> Sheet:
+    shared = {name: points.find(name) for name in labels.cells.columns}
+    spellings = {name: own for name, own in shared.items() if own and labels.find(own) == name}
+    spellings |= {labels.require(key, _ID): key for key in keys}
+    return replace(labels, cells=labels.cells.rename(spellings))
+
+
+def _bag_names(sheets: list[Sheet]) -> dict[Path, str]:
+    """What would name each file's bag: its stem or, where all the files share one, its folder."""
+    stems = {sheet.path: folder.stem(sheet.path) for sheet in sheets}
+    by_folder = len(set(stems.values())) == 1 < len({path.parent for path in stems})
+    return {path: tidy_name(path.parent.name) for path in stems} if by_folder else stems
+
+
+def _require_one_file_each(bags: dict[Path, str]) -> None:
+    owners: dict[str, Path] = {}
+    for path, bag in bags.items():
+        if (first := owners.setdefault(bag, path)) != path:
+            raise FileError(f"{first} and {path} would both be bag {bag!r}. Rename or remove one.")
+
+
+def _file_key(request: Request, first: Sheet, labels: Sheet | None, bags: dict[Path, str]) -> str | None:
+    """The id's column, if the bags are the files; None if the files are parts of one table."""
+    if (bag := split_names([first], request.bag)) or labels is None:
+        return bag[0] if len(bag) == 1 and not first.find(bag[0]) else None
+    stems = {c.name: _as_stems(labels, c.name) for c in labels.cells if not c.dtype.is_nested()}
+    matches = {name: ids.unique().is_in(list(bags.values())).sum() for name, ids in stems.items()}
+    # A counter may well match files called 1, 2, 3 as often as their real column does.
+    best = [name for name, n in matches.items() if n == max(matches.values())]
+    if not matches[best[0]]:
+        raise FileError(
+            f"No column of {labels.path} holds the names of the files, such as {listing(bags.values(), 3)}. "
+            "Add one or, if the files have a column with the bag's id, name it with --bag."
+        )
+    if not all(stems[name].equals(stems[best[0]]) for name in best):
+        raise FileError(f"In {labels.path}, each of {listing(best)} could name the files. Choose with --bag.")
+    return min(best)
+
+
+def _as_stems(labels: Sheet, name: str) -> pl.Series:
+    """Ids that are given as file names, or as paths on any system, reduced to stems."""
+    ids = read_ids(labels, labels.require(name, _ID))
+    paths = {text: Path(PureWindowsPath(text).name) for text in ids.filter(ids.str.contains(r"\.\p{L}"))}
+    return ids.replace(
+        {text: folder.stem(path) for text, path in paths.items() if folder.is_table_file(path)}
+    )

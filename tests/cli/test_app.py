@@ -7,12 +7,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 import bagwise
-from bagwise.cli import fit, terminal
+from bagwise.cli import fit, main, terminal
 from bagwise.cli.app import make_parser
 
 COMMANDS = ["evaluate", "fit", "predict", "explain"]
@@ -132,6 +133,21 @@ def test_a_closed_pipe_and_a_plain_terminal_do_not_cost_the_model(runs, tmp_path
     os.close(writer)
     assert result.returncode == 0
     assert "温度" in bagwise.load(tmp_path / "model").feature_names_in_
+
+
+@pytest.mark.parametrize("is_full", [False, True], ids=["head", "full disk"])
+def test_a_reader_that_leaves_is_no_error_and_a_full_disk_is_not_the_inputs(
+    runs, monkeypatch, capsys, is_full
+):
+    if is_full and not Path("/dev/full").exists():
+        pytest.skip("No device that is always full.")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, open("/dev/full" if is_full else os.devnull, "w") as full:
+        monkeypatch.setattr(sys, "stdout", full if is_full else pipe)
+        with pytest.raises(SystemExit) if is_full else nullcontext():
+            main(["predict", str(runs.model), str(runs.data)])
+    assert capsys.readouterr().err == "error: stdout: No space left on device\n" * is_full
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

@@ -1,5 +1,8 @@
+import errno
+import tempfile
 import zipfile
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -31,8 +34,34 @@ def test_text_stays_text_in_a_workbook(tmp_path):
 
 
 def test_a_spreadsheet_runs_nothing_in_a_csv_file(tmp_path):
-    write_table([pl.DataFrame({"=a": ["=1+1", "+cmd|x", "@SUM(A1)", "-3", "a=b"]})], tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text().split() == ["'=a", "'=1+1", "'+cmd|x", "'@SUM(A1)", "-3", "a=b"]
+    formulas, harmless = (
+        ["=1+1", "+cmd|x", "@SUM(A1)", "+A1", "-2+3", "-x", "@a+1"],
+        ["-3", "-1e-5", "-", "a=b"],
+    )
+    for dtype in (pl.String, pl.Categorical):
+        write_table([pl.Series("=a", formulas + harmless, dtype).to_frame()], tmp_path / "out.csv")
+        assert (tmp_path / "out.csv").read_text().split() == [
+            *(f"'{text}" for text in ["=a", *formulas]),
+            *harmless,
+        ]
+
+
+@pytest.mark.parametrize("ending", ["csv", "csv.gz", "xlsx", "parquet", "jsonl", "json"])
+@pytest.mark.parametrize("n_parts", [1, 2])
+def test_a_write_that_runs_out_of_room_says_where_and_leaves_nothing(tmp_path, monkeypatch, ending, n_parts):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (path := tmp_path / f"out.{ending}").write_text("earlier")
+    parts = [pl.DataFrame({"x": np.random.default_rng(0).random(5000)})] * n_parts
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="File too large") as caught:
+            write_table(parts, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (caught.value.errno, caught.value.filename in (str(path), str(tmp_path))) == (errno.EFBIG, True)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_a_table_too_long_for_a_worksheet_leaves_the_earlier_file(tmp_path):

@@ -88,6 +88,6 @@ def _note_codes(y: Any, reading: Reading) -> None:
     values, name = np.unique(y), reading.label.columns[0]
     if len(values) == 2 or (len(values) <= min(_MOST_CODES, len(y) // 4) and (np.diff(values) == 1).all()):
         note(
-            f"note: {reading.tables.home(name).path}: {name!r} has just {len(values)} values, which are taken "
-            "as amounts. If they are classes, give --classify."
+            f"note: {reading.tables.home(name).path}: {name!r} has just {len(values)} values, which are "
+            "taken as amounts. If they are classes, give --classify."
         )

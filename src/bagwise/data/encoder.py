@@ -45,8 +45,8 @@ class Encoder:
     `align` puts new data in the training table's terms; `plain` and `dense` turn the result into features.
     A category's codes are ordered by falling frequency.
 
-    `clock`, `trend`, `code_width` and `bag_sizes` are for points of bags. With a `clock`, dates are aligned as seconds from the latest
-    date that their bag has in those columns, and that date follows as one more column.
+    The fields from `clock` to `bag_sizes` are for points of bags. With a `clock`, dates are aligned as
+    seconds from the latest date that their bag has in those columns, which follows as one more column.
     """
 
     columns: tuple[Column, ...]

@@ -165,7 +165,7 @@ def _without_roles(X: Any, roles: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
 def _labels(model: Any, y: Any, n: int, ids: Any) -> tuple[Label, Any]:
     of_classes = hasattr(model, "property") and as_property(model.property).components[0].takes_classes
     name = getattr(y, "name", None)
-    names = (name if isinstance(name, str) and name else "y",)
+    names: tuple[str, ...] = (name if isinstance(name, str) and name else "y",)
     if isinstance(y, Repeats | Counts):
         check_length(np.empty(len(y)), n, "y", ids)
         return Label(names, type(y).__name__.lower(), of_classes), y

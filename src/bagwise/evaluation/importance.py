@@ -76,7 +76,7 @@ def _own_shares(rows: nw.DataFrame) -> dict[str, tuple[Floats, float]]:
     """Each varying numeric column, and the share of its variance that the others do not explain linearly."""
     numbers = {c.name: c.cast(nw.Float64).to_numpy() for c in rows.iter_columns() if c.dtype.is_numeric()}
     varying = {name: x for name, x in numbers.items() if np.fmin.reduce(x) < np.fmax.reduce(x)}
-    columns = {name: np.nan_to_num(x, nan=np.nanmean(x)) for name, x in varying.items()}
+    columns = {name: np.nan_to_num(x, nan=float(np.nanmean(x))) for name, x in varying.items()}
     if not 2 <= len(columns) <= len(rows) // 5:
         return {}
     correlations = np.corrcoef(list(columns.values())) + 1e-9 * np.eye(len(columns))

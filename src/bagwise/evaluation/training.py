@@ -49,7 +49,7 @@ def for_fitting(study: Study) -> Study:
 
 
 def _sort_keys(study: Study) -> list[Array | None]:
-    """Classes stay in the order of their collection: a further label may be asked for only on a disagreement."""
+    """Classes stay in their order, as a further label may have been asked for only on a disagreement."""
     features, y = list(as_table(study.X).values.T[:_SORT_COLUMNS]), study.y
     if not isinstance(y, np.ndarray):
         labels = [np.bincount(y.rows, y.counts * np.sin(1 + factorize(y.labels)[0]), len(y))]
@@ -69,7 +69,7 @@ def _folds(model: Any, study: Study) -> Any:
 
 
 def fitted(estimator: Any, study: Study) -> Any:
-    """A copy of the estimator, fitted with as much of the weights, groups, replicates and times as it takes."""
+    """A copy of the estimator, fitted with the study's weights, and its groups and times if it takes them."""
     model, X = clone(estimator), study.X
     # A fold of `evaluate` may be left with a single group, which is then all the data that there is.
     groups = study.groups if study.groups is not None and np.ptp(study.groups) else None
@@ -77,7 +77,7 @@ def fitted(estimator: Any, study: Study) -> Any:
         X = copy.copy(X)
         X.groups = None
     given = {"groups": groups, "replicates": study.replicates}
-    extras = {
+    extras: dict[str, Any] = {
         name: value for name, value in given.items() if value is not None and has_fit_parameter(model, name)
     }
     extras |= {} if study.weights is None else {"sample_weight": study.weights}

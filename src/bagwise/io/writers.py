@@ -19,8 +19,8 @@ from bagwise.io.tables.sheet import FileError
 Parts = Iterable[pl.DataFrame]
 
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
-# A spreadsheet runs whatever starts so, unless it is a number, such as the id -12, or nothing but dashes.
-_FORMULA, _HARMLESS = r"^\s*[-+=@]", r"^(?:[-+][0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?%?|-+|\+)$"
+# A spreadsheet runs whatever starts so, unless it is a number, such as the id -12, dashes or an @name.
+_FORMULA, _HARMLESS = r"^\s*[-+=@]", r"^(?:[-+][0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]+)?%?|-+|\+|@\w+)$"
 
 
 class _TooLargeError(Exception):

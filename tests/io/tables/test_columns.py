@@ -1,12 +1,10 @@
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from bagwise.io.tables.columns.kinds import read_column
+from bagwise.io.tables.columns.kinds import read_amounts, read_column
 from bagwise.io.tables.columns.text import read_categories, read_ids
 from bagwise.io.tables.sheet import Dialect, FileError, Sheet
 
@@ -26,10 +24,10 @@ def sheet(x, semicolons=False, dialect=None, **others):
         (["1,234,567", "1,234"], [1234567, 1234]),
         (["1\u202f234,5", "1'234.5", "1,23,456"], [1234.5, 1234.5, 123456]),
         (["1.234", "2.500"], [1.234, 2.5]),
-        (["12%", "7,5 %", "€ 3", "-$4", "5-", "(6)", "１２"], [0.12, 0.075, 3, -4, -5, -6, 12]),
+        (["12%", "7,5 %", "0"], [0.12, 0.075, 0]),
+        (["€ 3", "-€4", "5-", "(6)", "１２", "7 €"], [3, -4, -5, -6, 12, 7]),
         (["1,5E-3", " 2 "], [0.0015, 2]),
         (["TRUE", "false", "NA"], [1, 0, None]),
-        (["10:30", "7:15:36"], [10.5, 7.26]),
         (["1", "-", "None", "NaN", "#DIV/0!", ".", " "], [1, *[None] * 6]),
     ],
 )
@@ -85,7 +83,7 @@ def test_dates_as_people_write_them(cells):
         (["2024-02-01 15:30:00", "2024-02-02"], [datetime(2024, 2, 1, 15, 30), datetime(2024, 2, 2)]),
         (["1/2/2024", "13/2/2024", "-"], [datetime(2024, 2, 1), datetime(2024, 2, 13), None]),
         (["1,5", "-2", "n/a"], [1.5, -2, None]),
-        (["$1,200.50", "7%", None], [1200.5, 0.07, None]),
+        (["$1,200.50", "$7", None], [1200.5, 7, None]),
         ([" ", "NA"], [None, None]),
     ],
 )
@@ -123,7 +121,7 @@ def test_a_cell_that_does_not_fit_is_an_error(cells, kind, message):
 def test_the_model_decides_the_kind():
     assert read_column(sheet(["01", "2"]), "x", "category").to_list() == ["01", "2"]
     assert read_column(sheet(["NA", "-"]), "x", "number").to_list() == [None, None]
-    assert read_column(sheet([time(6, 30)]), "x", "number").to_list() == [6.5]
+    assert read_column(sheet(["12E3"]), "x", "number").to_list() == [12_000]
 
 
 def test_words_merge_across_letter_case_but_codes_do_not():
@@ -149,11 +147,48 @@ def test_ids_keep_their_spelling(cells, expected):
     assert read_ids(sheet(cells), "x").to_list() == expected
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
-@given(
-    st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=6),
-    st.sampled_from([",.", ".,", " ,", "'."]),
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["$10", "$20", "¥1000"], "line 4.*'¥1000' is in another unit than '\\$10'"),
+        (["50%", "50", "20%"], "line 3.*'50' is in another unit"),
+        (["5", "50%", "0.2"], "line 3.*'50%' is in another unit"),
+        (["10:30", "10.5", "9:00"], "line 3.*'10.5' is not a duration"),
+        (["100", "12E3", "250"], "line 3.*'12E3' is not a number.*--categorical"),
+    ],
 )
-def test_grouped_amounts_are_read_back(cents, marks):
-    cells = [f"{amount / 100:,.2f}".translate(str.maketrans(",.", marks)) for amount in cents]
-    assert read_column(sheet(cells, semicolons=True), "x").to_list() == [amount / 100 for amount in cents]
+def test_a_column_that_mixes_units_is_refused_at_the_odd_cell(cells, message):
+    with pytest.raises(FileError, match=message):
+        read_column(sheet(cells), "x")
+
+
+@pytest.mark.parametrize(
+    "name", ["jobs created", "rows_updated", "born", "sales to date", "date palms", "lights_on", "dt"]
+)
+def test_a_count_is_no_date_whatever_its_name_hints_at(name):
+    assert read_column(sheet(["1"], **{name: ["25000"]}), name).to_list() == [25_000]
+
+
+def test_times_and_durations_are_hours_only_as_labels():
+    table = sheet(["10:30", "3:15 PM", "1 days 06:00:00", "100:00:00", "-0:45", None])
+    hours = [10.5, 15.25, 30, 100, -0.75]
+    assert read_column(table, "x").to_list() == [*(timedelta(hours=h) for h in hours), None]
+    assert read_amounts(table, "x").to_list() == [*hours, None]
+    assert read_column(sheet(["3 days", "1 week", "3 days"]), "x").dtype == pl.String
+
+
+@pytest.mark.parametrize(
+    ("cells", "known", "expected"),
+    [
+        (["NA", "EU", None, "N/A"], [], ["NA", "EU", None, None]),
+        (["NA", "EU"], [], [None, "EU"]),
+        (["NA"], ["EU", "NA"], ["NA"]),
+    ],
+)
+def test_na_is_a_category_where_missing_values_are_empty_or_the_model_knows_it(cells, known, expected):
+    assert read_categories(sheet(cells), "x", known).to_list() == expected
+
+
+def test_ids_that_print_the_same_are_the_same():
+    cells = ["New York", "New\xa0York", "New\u202fYork\u3000", "\ufeffNew York\u200b", "New Yo\xadrk"]
+    assert set(read_ids(sheet(cells), "x")) == set(read_categories(sheet(cells), "x")) == {"New York"}

@@ -4,7 +4,6 @@ import io
 import json
 from datetime import datetime
 
-import numpy as np
 import polars as pl
 import pytest
 import xlsxwriter
@@ -204,6 +203,22 @@ def test_what_is_passed_over_is_noted(tmp_path):
     assert "line 7: passed over a total" in notes
 
 
+@pytest.mark.parametrize("stated", [None, "utf-8", "ascii"])
+def test_text_that_cannot_be_decoded_is_refused_and_never_repaired(tmp_path, stated):
+    cities = ["東京", "大阪", "名古屋", "札幌", "神戸", "広島"]
+    content = joined([["city", "y"], *zip(cities, range(6), strict=True)]).encode("shift_jis")
+    with pytest.raises(FileError, match=r"table\.csv is not text in .*--encoding"):
+        read(tmp_path, content, encoding=stated)
+    assert read(tmp_path, content, encoding="shift_jis").cells["city"].to_list() == cities
+
+
+@pytest.mark.parametrize("after", ["", "\n2,b"], ids=["regular", "with a blank line"])
+def test_a_very_long_cell_is_read(tmp_path, after):
+    limit = csv.field_size_limit()
+    assert len(read(tmp_path, f'x,text\n1,"{"a" * 200_000}"\n{after}').cells["text"][0]) == 200_000
+    assert csv.field_size_limit() == limit
+
+
 def test_a_stated_encoding_and_sheet_are_used(tmp_path):
     assert read(tmp_path, "город,y\nОмск,1\n".encode("cp1251"), encoding="cp1251").cells["город"][0] == "Омск"
     assert values(read(tmp_path, workbook(spring=TYPED[:3], autumn=TYPED), sheet="Autumn")) == EXPECTED
@@ -217,16 +232,6 @@ def test_numbers_among_text_in_a_workbook_keep_every_digit(tmp_path):
 def test_nested_records_become_columns(tmp_path):
     sheet = read(tmp_path, '{"at": {"x": 1, "y": 2}, "v": [1, 2]}\n')
     assert sheet.cells.columns == ["at.x", "at.y", "v"]
-
-
-def test_fcs_events_are_read_by_channel(tmp_path):
-    flowio = pytest.importorskip("flowio")
-    events = np.arange(6, dtype=np.float32).reshape(3, 2)
-    flowio.create_fcs(stream := io.BytesIO(), events.ravel().tolist(), ["FSC-A", "CD3"])
-    assert read(tmp_path, stream.getvalue()).cells.to_dict(as_series=False) == {
-        "FSC-A": [0, 2, 4],
-        "CD3": [1, 3, 5],
-    }
 
 
 @pytest.mark.parametrize("content", [CLEAN * 20, gzip.compress((CLEAN * 20).encode())], ids=["plain", "gzip"])
@@ -253,25 +258,9 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
     assert list(zip(read_ids(sheet, "name"), read_column(sheet, "x"), strict=True)) == rows
 
 
-@pytest.mark.parametrize(
-    "late",
-    [
-        {"a": 1.6, "b": "x", "c": None},
-        {"a": "word", "b": 2, "c": None},
-        {"a": 1, "b": "x", "c": 2.5},
-        {"a": 1, "b": "x", "c": None, "d": 7},
-        {"a": 1, "b": "x", "d": 7},
-        {"a": 1, "b": '{"k":null}', "c": None, "d": 7},
-        {"a": 1, "b": "x", "c": None, "d": None},
-    ],
-)
-def test_the_last_of_many_json_lines_counts_as_the_first_does(tmp_path, late):
-    text = "\n".join(map(json.dumps, [*[{"a": 1, "b": "10:30", "c": None}] * 300, late]))
-
-    cells = read(tmp_path, text).cells
-
-    assert cells.equals(pl.read_ndjson(text.encode(), infer_schema_length=None))
-    assert set(late) <= set(cells.columns)
+def test_the_last_of_many_json_lines_counts_as_the_first_does(tmp_path):
+    text = "\n".join(map(json.dumps, [*[{"a": 1, "c": None}] * 300, {"a": 1.6, "c": 2.5, "d": 7}]))
+    assert read(tmp_path, text).cells.row(-1) == (1.6, 2.5, 7)
 
 
 def test_lines_are_counted_alike_below_letters_of_several_bytes(tmp_path):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
+from uuid import UUID
 
 import polars as pl
 
@@ -181,9 +182,14 @@ def categoricals(frame: Any) -> frozenset[str]:
 
 
 def from_pandas(frame: Any) -> pl.DataFrame:
-    """Without the periods and the zones at a fixed offset, for which Polars has no type."""
-    odd = (name for name, dtype in frame.dtypes.items() if re.search(r"^period|[-+]\d\d:\d\d", str(dtype)))
-    return pl.from_pandas(frame.assign(**{name: local_times(frame[name]).array for name in odd}))
+    """Polars has no type for periods, for zones at a fixed offset or for UUIDs, so those are converted."""
+    plain = {}
+    for name, column in frame.items():
+        if re.search(r"^period|[-+]\d\d:\d\d", str(column.dtype)):
+            plain[name] = local_times(column).array
+        elif column.dtype == object and any(isinstance(value, UUID) for value in column.dropna().head(1)):
+            plain[name] = column.map(str, na_action="ignore")
+    return pl.from_pandas(frame.assign(**plain))
 
 
 def as_names(names: str | Sequence[str] | None) -> list[str]:

@@ -5,7 +5,7 @@ import re
 from codecs import lookup
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from logging import LogRecord
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,7 @@ def read_study(path: File, *, model: Any = None, **options: Any) -> Study:
     >>> study.X.columns, study.groups.tolist()
     (['Load'], [1, 0, 1])
     """
-    return _read(path, model, options, None)
+    return _read(path, {"model": model, **options}, None)
 
 
 def read_bags(
@@ -87,13 +87,7 @@ def read_bags(
     >>> bags.ids.tolist(), bags.sizes.tolist(), y.tolist()
     (['007', '7'], [2, 1], [5.0, 2.0])
     """
-    if Path(path).is_dir() and not (
-        by or labels or target or isinstance(options.get("model"), str | os.PathLike)
-    ):
-        by = "file"
-    study = _read(
-        path, options.pop("model", None), {"by": by, "target": target, "labels": labels, **options}, "bag"
-    )
+    study = _read(path, {"by": by, "target": target, "labels": labels, **options}, "bag")
     return study.X, study.y
 
 
@@ -118,7 +112,7 @@ def read_rows(path: File, target: Any = None, **options: Any) -> tuple[Any, Any]
     >>> X["rebate"].to_list(), y.tolist()
     ([0.1, 0.25], [5.0, 4.0])
     """
-    study = _read(path, options.pop("model", None), {"target": target, **options}, "row")
+    study = _read(path, {"target": target, **options}, "row")
     return study.X, study.y
 
 
@@ -175,22 +169,25 @@ def _request(path: File, options: dict[str, Any]) -> Request:
     lookup(given.get("encoding", "ascii"))
     sampled = given.pop("sampled", "auto")
     given |= {} if sampled == "auto" else {"sampled" if sampled else "exact": True}
-    return Request(**given | {"data": Path(path), "labels": given.get("labels") and Path(given["labels"])})
+    given |= {"data": Path(path), "labels": given.get("labels") and Path(given["labels"])}
+    return Request(**given)
 
 
-def _read(path: File, model: Any, options: dict[str, Any], noun: str | None) -> Study:
-    """With a `noun`, the study must be of such items, and its `X` and `y` must hold all that was asked for."""
+def _read(path: File, options: dict[str, Any], noun: str | None) -> Study:
+    """With a `noun`, the study must be of such items, and `X` and `y` must hold all that was asked for."""
     lost = {"bag": ("time", "replicate"), "row": ("time", "replicate", "group", "weight", "by")}.get(
         str(noun), ()
     )
     if asked := [name for name in lost if options.get(name)]:
         raise TypeError(f"read_{noun}s returns only X and y, so it has no {asked[0]}=. Use read_study.")
     with python_messages():
-        is_file = isinstance(model, str | os.PathLike)
-        saved = (
-            open_model(Path(model)) if is_file else None if model is None else Saved("The model", model, {})
-        )
-        reading = Reading.open(request := _request(path, options), saved, whole=noun == "row")
+        saved = None if (model := options.pop("model", None)) is None else Saved("The model", model, {})
+        saved = open_model(Path(model)) if isinstance(model, str | os.PathLike) else saved
+        request = _request(path, options)
+        is_told = request.bag or request.labels or request.target or (saved and saved.roles)
+        if noun == "bag" and request.data.is_dir() and not is_told:
+            request = replace(request, bag=["file"])
+        reading = Reading.open(request, saved, whole=noun == "row")
         if noun not in (None, found := "bag" if reading.tables.keys else "row"):
             raise FileError(
                 f"{path} is read as {found}s. Use read_{found}s{', or give --bag' * (found == 'row')}."

@@ -89,7 +89,12 @@ def split_names(sheets: Sequence[Sheet], typed: Sequence[str]) -> list[str]:
     return [part.strip() for parts in split for part in parts]
 
 
-def matching(sheets: Sequence[Sheet], part: str) -> list[str]:
+def matching(sheets: Sequence[Sheet], typed: Sequence[str]) -> list[str]:
+    """The columns that an option names, as far as they are there."""
+    return list(dict.fromkeys(name for part in split_names(sheets, typed) for name in _matches(sheets, part)))
+
+
+def _matches(sheets: Sequence[Sheet], part: str) -> list[str]:
     """The column called `part`, or else those that it matches as a pattern, sorted."""
     if found := next(filter(None, (sheet.find(part) for sheet in sheets)), None):
         return [found]
@@ -103,16 +108,14 @@ def matching(sheets: Sequence[Sheet], part: str) -> list[str]:
 
 
 def select_columns(sheets: Sequence[Sheet], typed: Sequence[str], option: str) -> list[str]:
-    """The columns of these sheets that an option names."""
-    chosen: list[str] = []
+    """As `matching`, but every part must name a column."""
     parts = split_names(sheets, typed)
     for part in list(filter(None, parts)) or parts:
-        if not (found := matching(sheets, part)):
+        if not _matches(sheets, part):
             paths = dict.fromkeys(str(sheet.path) for sheet in sheets)
             verb = "has" if len(paths) == 1 else "have"
             names = list(dict.fromkeys(name for sheet in sheets for name in sheet.cells.columns))
             raise FileError(
                 f"{' and '.join(paths)} {verb} no column {part!r} ({option}). {offer(part, names)}"
             )
-        chosen += found
-    return list(dict.fromkeys(chosen))
+    return matching(sheets, typed)

@@ -111,22 +111,22 @@ def named_as_date(name: str) -> bool:
     return bool(_DATE_NAME.search(words(name)) or _DATE_HINT.search(words(name)))
 
 
-def dates_from_numbers(sheet: Sheet, values: pl.Series, *, expected: bool) -> pl.Series:
+def dates_from_numbers(sheet: Sheet, name: str, values: pl.Series, *, expected: bool) -> pl.Series:
     """Numbers like 20240131, or a spreadsheet's day numbers (1954 to 2119), as dates; others as they are.
 
     They must be `expected` to be dates, or be named so.
     """
-    if not (expected or named_as_date(values.name)) or not values.count():
+    if not (expected or named_as_date(name)) or not values.count():
         return values
     if values.is_between(1900_01_01, 2199_12_31).all():
         dates = values.cast(pl.Int64).cast(pl.String).str.to_date("%Y%m%d", strict=False)
         return dates.cast(DATETIME) if dates.count() == values.count() else values
-    if not (expected or _DATE_NAME.search(words(values.name))) or not values.is_between(20_000, 80_000).all():
+    if not (expected or _DATE_NAME.search(words(name))) or not values.is_between(20_000, 80_000).all():
         return values
     from_1904 = "1904" in sheet.traits and not sheet.dialect.legacy
     if from_1904 and "1900" in sheet.traits:
         problem = "is a day number, which some files count from 1900 and some from 1904. Format it as a date."
-        sheet.refuse(values.name, values.is_not_null(), problem)
+        sheet.refuse(name, values.is_not_null(), problem)
     seconds = (
         (pl.first() - (24_107 if from_1904 else 25_569)) * 86_400
     ).round()  # The numbers of 1970-01-01.

@@ -26,24 +26,24 @@ def read_column(sheet: Sheet, name: str, kind: str | None = None, known: Sequenc
 
     A cell that does not fit `kind`, or the kind of most other cells, is an error that gives its place.
     """
-    column = sheet.cells[name]
+    column = sheet.cells[name].alias("")  # Polars would take a name such as ^a$ for a pattern.
     if kind == "category" or (kind is None and column.dtype in (pl.Categorical, pl.Enum)):
         return read_categories(sheet, name, known)
     is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)
-    column = (_from_text(sheet, name, kind) if is_text else _from_typed(sheet, column)).alias(name)
+    column = _from_text(sheet, name, kind) if is_text else _from_typed(sheet, name, column)
     if column.dtype.is_float():
         sheet.refuse(
             name, column.is_infinite(), "is infinite. Give a finite number, or leave the cell empty."
         )
         column = column.fill_nan(None)
         if kind in (None, "date"):
-            column = dates.dates_from_numbers(sheet, column, expected=kind == "date")
+            column = dates.dates_from_numbers(sheet, name, column, expected=kind == "date")
     if sheet.dialect.legacy and kind_of(column) == "duration":
         # Such a model took a workbook's times of day for dates. Of numbers, its encoder knows the unit.
         day_zero = datetime(1904, 1, 1) if "1904" in sheet.traits else datetime(1899, 12, 31)
-        return (day_zero + column).alias(name) if kind == "date" else column
+        return (day_zero + column if kind == "date" else column).alias(name)
     if kind is None or kind_of(column) == kind:
-        return column
+        return column.alias(name)
     sheet.refuse(name, column.is_not_null(), f"is not a {kind}, as this column must be.")
     return pl.Series(
         name, [None] * len(column), {"date": dates.DATETIME, "duration": dates.DURATION}.get(kind, pl.Float64)
@@ -55,7 +55,7 @@ def read_amounts(sheet: Sheet, name: str) -> pl.Series:
     column = sheet.cells[name]
     is_text = column.dtype == pl.String
     if kind_of(column) == "duration" or (is_text and _likeliest(filled_text(column[:5000])) == "duration"):
-        return _hours(read_column(sheet, name, "duration"))
+        return _hours(read_column(sheet, name, "duration")).alias(name)
     return read_column(sheet, name, "number")
 
 
@@ -63,14 +63,12 @@ def _hours(durations: pl.Series) -> pl.Series:
     return durations.dt.total_microseconds() / 3.6e9
 
 
-def _from_typed(sheet: Sheet, column: pl.Series) -> pl.Series:
+def _from_typed(sheet: Sheet, name: str, column: pl.Series) -> pl.Series:
     dtype = column.dtype
     if dtype == pl.Float32 or (isinstance(dtype, pl.List | pl.Array) and dtype.inner.is_numeric()):
         return column
     if dtype.is_nested() or dtype in (pl.Binary, pl.Object):
-        raise FileError(
-            f"{sheet.path}, column {column.name!r} holds {dtype}, which is no feature. Use --drop."
-        )
+        raise FileError(f"{sheet.path}, column {name!r} holds {dtype}, which is no feature. Use --drop.")
     if kind_of(column) == "duration":
         return column.cast(dates.DURATION)
     if dtype.is_temporal():
@@ -101,7 +99,7 @@ def _parsed(sheet: Sheet, name: str, text: pl.Series, kind: str | None) -> pl.Se
 
 
 def _from_text(sheet: Sheet, name: str, kind: str | None) -> pl.Series:
-    column = sheet.cells[name].cast(pl.String)
+    column = sheet.cells[name].alias("").cast(pl.String)
     if (values := plain_numbers(column)) is not None or (values := dates.plain_dates(column)) is not None:
         return values
     text = filled_text(column)

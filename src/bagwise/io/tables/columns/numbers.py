@@ -16,20 +16,16 @@ def _reading(decimal: str, text: pl.Series) -> pl.Series:
     """The values under one decimal mark, also of money, percentages, true and false; else null."""
     bare = text
     if text.str.contains(r"[^\d.,-]|-$").any():
-        bare = text.str.replace_all(f"^{_CURRENCY} ?| ?[{_CURRENCY}%]$", "").str.replace_all("[−–]", "-")
-        negative = rf"^\((?:{_CURRENCY} ?)?(.*)\)$|^(.*\d)-$|^-{_CURRENCY} ?(.*)$"
-        bare = (
-            bare.str.replace(negative, "-${1}${2}${3}")
-            .str.to_lowercase()
-            .replace({"true": "1", "false": "0"})
-        )
+        bare = text.str.to_lowercase().replace({"true": "1", "false": "0"}).str.replace_all("[−–]", "-")
+        bare = bare.str.replace(rf"^([-+(]?){_CURRENCY} ?| ?[{_CURRENCY}%](\)?)$", "${1}${2}")
+        bare = bare.str.replace(r"^\((.*)\)$|^(.*\d)-$", "-${1}${2}")
     group = "[, '’]" if decimal == "." else "[. '’]"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}})"
     number = rf"^[-+]?(?:(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?|inf|infinity)$"
     cell = pl.first()
     value = cell.str.replace_all(group, "").str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     values = bare.to_frame().select(pl.when(cell.str.contains(number)).then(value)).to_series()
-    return values / (text.str.ends_with("%").cast(pl.Float64) * 99 + 1)
+    return values / (text.str.contains("%", literal=True).cast(pl.Float64) * 99 + 1)
 
 
 def _readings(text: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -42,7 +42,7 @@ def filled_text(column: pl.Series) -> pl.Series:
 
 def _spelled(sheet: Sheet, name: str) -> pl.Series:
     """Any column as text, null where it is empty. What prints the same is the same."""
-    column = sheet.cells[name]
+    column = sheet.cells[name].alias("")  # Polars would take a name such as ^a$ for a pattern.
     if column.dtype.is_nested() or column.dtype == pl.Binary:
         raise FileError(f"{sheet.path}, column {name!r} holds lists or raw bytes, not single values.")
     if column.dtype.is_float():
@@ -68,7 +68,7 @@ def read_ids(sheet: Sheet, name: str) -> pl.Series:
     column = _spelled(sheet, name)
     others = _without(column.unique(), MISSING_TEXT).drop_nulls()
     among_numbers = len(others) and not others.cast(pl.Float64, strict=False).has_nulls()
-    return _without(column, MISSING_TEXT) if among_numbers else column
+    return (_without(column, MISSING_TEXT) if among_numbers else column).alias(name)
 
 
 def as_written(sheet: Sheet, name: str) -> pl.Series:
@@ -100,17 +100,18 @@ def read_categories(sheet: Sheet, name: str, known: Sequence[str] = ()) -> pl.Se
     NA is a category where the column marks its missing values in another way.
     """
     column = _spelled(sheet, name)
-    has_na = not sheet.dialect.legacy and ("nulls" in sheet.traits or column.has_nulls())
+    has_words = not column.drop_nulls().is_in(list(MISSING_TEXT)).all()
+    has_na = has_words and not sheet.dialect.legacy and ("nulls" in sheet.traits or column.has_nulls())
     column = _without(column, MISSING_TEXT - {*known, *["NA"] * has_na})
     counts = column.drop_nulls().rename("text").value_counts().sort("count", "text", descending=[True, False])
     text = pl.concat([pl.Series("text", known, pl.String), counts["text"]]).unique(maintain_order=True)
     table = pl.DataFrame([text, _spelling_key(text).alias("key")])
     table = table.with_columns(usual=pl.col("text").first().over("key"))[len(set(known)) :]
     if not (merged := table.filter(pl.col("text") != pl.col("usual"))).height:
-        return column
+        return column.alias(name)
     pairs = f"{listing(merged['text'], 3)} as {listing(merged['usual'][:3])}"
     sheet.notes.append(f"{sheet.path}, column {name!r}: read {pairs}.")
-    return column.replace(merged["text"], merged["usual"])
+    return column.replace(merged["text"], merged["usual"]).alias(name)
 
 
 def read_groups(sheet: Sheet, name: str) -> pl.Series:

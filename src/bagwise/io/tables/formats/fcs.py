@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,8 @@ Keywords = dict[str, str]
 
 # Ends the name of a channel that was read without compensation, so that a model asks for the same again.
 RAW = " (raw)"
-_BOOKKEEPING = re.compile(
-    r"time( ?(stamp|[lm]sw|\d))?|hdr t|index|(event|cell)s? ?(n[or]|num(ber)?|id|index|count(er)?)?"
-)
+_COUNTER = "(n[or]|num(ber)?|id|index|count(er)?)"
+_BOOKKEEPING = re.compile(rf"time( ?(stamp|[lm]sw|\d))?|hdr t|index|events?|(event|cell) ?{_COUNTER}")
 # How FlowJo and others mark a compensated channel, and how a file says that all are.
 _COMPENSATED_NAME = re.compile(r"(?i)^(?:fj)?comp[-_]|^<(?=.*>$)|>$")
 _COMPENSATED_KEY = re.compile(r"(is|data|already)?compensated|comp(ensation)?applied")
@@ -27,22 +28,16 @@ _ORDERS = {"1,2,3,4": "<", "1,2": "<", "4,3,2,1": ">", "2,1": ">"}
 
 def read_fcs(path: Path, data: bytes, dialect: Dialect) -> Sheet:
     """The events on a linear scale, compensated unless they are already, or are not to be."""
-    try:
-        notes: list[str] = []
+    notes: list[str] = []
+    with _failing(f"{path} cannot be read as an FCS file", "Copy or export it again."):
         start, keywords = _choose_data_set(path, data, dialect.sheet, notes)
-        events, detectors = _events(data, start, keywords), _per_channel(keywords, "N")
-        markers = _per_channel(keywords, "S")
-        is_raw = dialect.compensation == "off" or any(name.endswith(RAW) for name in dialect.model_columns)
+        events = _events(data, start, keywords)
+    detectors, markers = _per_channel(keywords, "N"), _per_channel(keywords, "S")
+    is_raw = dialect.compensation == "off" or any(name.endswith(RAW) for name in dialect.model_columns)
+    with _failing(f"{path} has a spillover matrix that cannot be used", "Give --compensation off."):
         if not (is_raw or dialect.legacy) and (done := _compensate(events, detectors, markers, keywords)):
             notes.append(f"{path}: {done}.")
-    except FileError:
-        raise
-    except (KeyError, ValueError, IndexError) as error:
-        reason = f"it lacks ${error.args[0]}" if isinstance(error, KeyError) else error
-        raise FileError(
-            f"{path} cannot be read as an FCS file ({reason}). Copy or export it again."
-        ) from None
-    described = zip(detectors, _per_channel(keywords, "TYPE"), strict=True)
+    described = zip(detectors, markers, _per_channel(keywords, "TYPE"), strict=True)
     counts = [any(_BOOKKEEPING.fullmatch(words(text)) for text in texts) for texts in described]
     markers = ["" if is_count else marker for marker, is_count in zip(markers, counts, strict=True)]
     names = [name + RAW * is_raw for name in _names(detectors, markers, dialect)]
@@ -58,16 +53,25 @@ def read_fcs(path: Path, data: bytes, dialect: Dialect) -> Sheet:
     )
 
 
+@contextmanager
+def _failing(problem: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except (LookupError, ValueError) as error:
+        reason = f"it lacks ${error.args[0]}" if isinstance(error, KeyError) else error
+        raise FileError(f"{problem} ({reason}). {remedy}") from None
+
+
 def _keywords(data: bytes, start: int) -> Keywords:
     """The TEXT segment of the data set at `start`. In a value, a doubled delimiter stands for itself."""
+    from bs4 import UnicodeDammit
+
     first, last = (start + int(data[start + at : start + at + 8]) for at in (10, 18))
-    delimiter, segment = data[first : first + 1], data[first + 1 : last + 1]
-    pairs = re.findall(b"([^D]+)D((?:[^D]|DD)*)D?".replace(b"D", re.escape(delimiter)), segment)
-    texts = (
-        [part.replace(2 * delimiter, delimiter).decode(errors="backslashreplace") for part in pair]
-        for pair in pairs
-    )
-    return {key.strip().upper().removeprefix("$"): tidy_name(value) for key, value in texts}
+    text = UnicodeDammit(data[first : last + 1], ["utf-8", "latin-1"]).unicode_markup or ""
+    pairs = re.findall("([^D]+)D((?:[^D]|DD)*)D?".replace("D", re.escape(mark := text[0])), text[1:])
+    return {key.strip().upper().lstrip("$"): tidy_name(value.replace(2 * mark, mark)) for key, value in pairs}
 
 
 def _per_channel(keywords: Keywords, suffix: str) -> list[str]:
@@ -81,7 +85,7 @@ def _choose_data_set(path: Path, data: bytes, wanted: str | None, notes: list[st
         sets.append((sets[-1][0] + step, _keywords(data, sets[-1][0] + step)))
     if len(sets) == 1:
         return sets[0]
-    if wanted in map(str, range(1, len(sets) + 1)):
+    if wanted and wanted.isdecimal() and 1 <= int(wanted) <= len(sets):
         return sets[int(wanted) - 1]
     if wanted or any(_per_channel(other, "N") == _per_channel(sets[0][1], "N") for _, other in sets[1:]):
         raise FileError(f"{path} holds {len(sets)} data sets. Choose one by its number, as with --sheet 1.")
@@ -115,7 +119,9 @@ def _events(data: bytes, start: int, keywords: Keywords) -> Floats:
     if n_bytes > min(end + 1, len(data) - start) - first:
         raise ValueError(f"it is too short for its {n_events:,} events")
     stored = np.frombuffer(data, record, n_events, start + first)
-    return np.column_stack([_linear(stored[f"f{j}"], j + 1, keywords) for j in range(len(record))])
+    return np.column_stack(
+        [_linear(stored[f"f{j}"], j + 1, keywords) for j in range(len(record.names or ()))]
+    )
 
 
 def _linear(stored: np.ndarray, n: int, keywords: Keywords) -> Floats:

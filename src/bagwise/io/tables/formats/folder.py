@@ -79,9 +79,9 @@ def folder_values(file: Path) -> dict[str, str | None]:
 
 
 def with_constants(sheet: Sheet, values: dict[str, str | None]) -> Sheet:
-    """The sheet with a column of text for each of the values that it has none for."""
-    added = {name: pl.lit(text, pl.String) for name, text in values.items() if sheet.find(name) is None}
-    return replace(sheet, cells=sheet.cells.with_columns(**added)) if added else sheet
+    """The sheet with a column of text for each of the values."""
+    added = [pl.lit(text, pl.String).alias(name) for name, text in values.items()]
+    return replace(sheet, cells=sheet.cells.with_columns(added)) if added else sheet
 
 
 def read_parts(folder: Path, files: list[Path], read: Callable[[Path], Sheet]) -> list[Sheet]:
@@ -90,7 +90,8 @@ def read_parts(folder: Path, files: list[Path], read: Callable[[Path], Sheet]) -
     for number, file in enumerate(files, 1):
         log.info(f"Reading file {number:,} of {len(files):,}")
         try:
-            sheets.append(with_constants(read(file), folder_values(file.relative_to(folder))))
+            sheet, values = read(file), folder_values(file.relative_to(folder))
+            sheets.append(with_constants(sheet, {k: v for k, v in values.items() if not sheet.find(k)}))
         except NoRowsError:
             empty.append(file.relative_to(folder))
     if not sheets:

@@ -144,7 +144,7 @@ def _footer(cells: pl.DataFrame) -> list[int]:
 
 
 def trim(sheet: Sheet, above: Sequence[Row]) -> Sheet:
-    """The sheet without blank rows, nameless blank columns, totals and footnotes. It notes the rows `above`."""
+    """The sheet without blank rows, nameless blank columns, totals and footnotes, and a note of each."""
     cells = sheet.cells
     nameless = [name for name in cells.columns if name.startswith(UNNAMED)]
     if empty := [name for name in nameless if cells.select(_blank(cells, name).all()).item()]:

@@ -46,5 +46,6 @@ def context_fields(tables: Tables, label: Collection[str]) -> Iterator[tuple[Fie
                 if not (tables.keys and sheet is tables.points and varies_in_bags(tables, hashes)):
                     yield Field(name, _read_hashes, "max"), "number"
             elif is_dated or is_named or kind_of(cells) == "date":
-                if (kind := kind_of(read_column(sheet, name))) in ("number", "date"):
+                kind = kind_of(read_column(sheet, name))
+                if kind in ("number", "date"):
                     yield Field(name, read_time, "mean"), kind

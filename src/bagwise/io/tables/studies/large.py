@@ -80,14 +80,14 @@ class Scan:
             raise FileError(
                 f"{others[0]} lies among Parquet files. Move it away or, if it labels bags, give --labels."
             )
-        self._request, self._labels = request, labels and labels.path
+        self._request, self._labels = request, labels.path if labels else None
         self._blank = replace(headers[0], path=request.data, cells=pl.DataFrame(), locate=str)
         self._constants = {
             sheet.path: {key: sheet.cells[key][0]} for sheet in headers if key and len(sheet.cells)
         }
         self._parts = self._open(None)
-        stored = self._parts.schema
-        if not {*headers[0].cells.columns} <= {*stored} or pl.Binary in stored.values():
+        stored = pl.DataFrame(schema=self._parts.schema)
+        if key or flatten(self._sheet(stored)).cells.schema != stored.schema:
             self._parts = self._open({})
         self.n_rows = self._parts.n_rows
 
@@ -145,11 +145,8 @@ class Scan:
                 f"{sample.path}, column {pooled[0]!r} varies within bags. Reduce it with --aggregate."
             )
         # A reduction works on typed values, so it gets a column of its own where the file has none.
-        own = {
-            f: f"{f.name} ({f.reduce})"
-            for f in wanted
-            if f.reduce and not sample.cells[f.name].dtype.is_numeric()
-        }
+        as_text = (f for f in wanted if f.reduce and not sample.cells[f.name].dtype.is_numeric())
+        own = {field: f"{field.name} ({field.reduce})" for field in as_text}
         fields = {new: field for field, new in own.items()} | _to_convert(sample, keys, features, weight)
         names = [column.name for column in features.values()]
         bags = scan.scan_bags(
@@ -178,12 +175,8 @@ def _to_convert(
     cells, fields = sample.cells, {}
     for name, typed in features.items():
         kind = kind_of(typed)
-        if (
-            typed.name != name
-            or kind == "category"
-            or kind != kind_of(cells[name])
-            or name in sample.categorical
-        ):
+        is_stored = (typed.name, kind) == (name, kind_of(cells[name])) and name not in sample.categorical
+        if kind == "category" or not is_stored:
             known = typed.drop_nulls().unique().sort().to_list() if kind == "category" else []
             fields[typed.name] = Field(name, partial(read_as, typed.name, kind, known))
     for key in keys:

@@ -14,7 +14,7 @@ from bagwise.io.models.file import read_model
 from bagwise.io.models.fitted import input_encoder, takes_bags
 from bagwise.io.tables.formats.folder import is_table_file
 from bagwise.io.tables.names import listing, offer
-from bagwise.io.tables.sheet import FileError, matching, split_names
+from bagwise.io.tables.sheet import FileError, matching
 from bagwise.io.tables.studies.features import Choice
 from bagwise.io.tables.studies.fields import Reader, read_as
 from bagwise.io.tables.studies.ids import is_id
@@ -46,7 +46,7 @@ def open_model(path: Path) -> Saved:
 def open_for_model(
     saved: Saved, request: Request, label: Sequence[str], others: Sequence[str], *, whole: bool, fair: bool
 ) -> tuple[Request, Tables, Choice]:
-    """The request with what the model knows, the tables, and the model's features. `others` are needed too."""
+    """The request with what the model knows, the tables with the `others`, and the model's features."""
     encoder, roles = input_encoder(saved.model), saved.roles
     request = replace(
         request,
@@ -63,9 +63,7 @@ def open_for_model(
     wanted = [*names, *roles.get("ids", ()), *request.weight, *others] if encoder.named else None
     tables = open_tables(request, marks, wanted, whole=whole, by_file=bool(roles.get("by_file")), fair=fair)
     sheet, choice = tables.points, Choice()
-    taken = {
-        name for part in split_names([sheet], [*request.weight, *others]) for name in matching([sheet], part)
-    }
+    taken = matching([sheet], [*request.weight, *others])
     for name, read in (
         _by_name(saved, tables) if encoder.named else _by_position(saved, tables, taken)
     ).items():
@@ -122,7 +120,7 @@ def _by_name(saved: Saved, tables: Tables) -> dict[str, Reader]:
     return found
 
 
-def _by_position(saved: Saved, tables: Tables, taken: set[str]) -> dict[str, Reader]:
+def _by_position(saved: Saved, tables: Tables, taken: list[str]) -> dict[str, Reader]:
     """A model that was fitted on arrays knows only how many columns there are."""
     columns = input_encoder(saved.model).columns
     names = [name for name in tables.points.cells.columns if name not in (*tables.keys, *taken)]

@@ -67,41 +67,38 @@ def open_tables(
     The `label` marks a labels file in the folder. `whole` rules out scanning, and `fair` asks for a sample
     from all of a scan, which takes a pass. With `by_file`, a table that lacks the id's column is one bag.
     """
-    log.info(f"Reading {(data := request.data)}")
-    of_labels = replace(request, sheet=request.labels_sheet or request.sheet)
-    labels = request.labels and read_sheet(request.labels, of_labels)
+    data = request.data
+    log.info(f"Reading {data}")
     files = folder.table_files(data, request.labels) if data.is_dir() else [data]
     is_large = not whole and large.needs_streaming(request, files)
     read = partial(large.header if is_large else read_sheet, dialect=request)
     sheets = folder.read_parts(data, files, read) if data.is_dir() else [read(data)]
-    marked = [
-        sheet for sheet in sheets if any(matching([sheet], part) for part in split_names([sheet], label))
-    ]
-    if len(marked) == 1 < len(sheets):
-        sheets = [sheet for sheet in sheets if sheet is not marked[0]]
-        use = "passed over, as it is a labels file" if labels else "read as the labels file"
-        labels = labels or read_sheet(marked[0].path, of_labels)
-        labels.notes.append(f"{marked[0].path}: {use}.")
-    bags = _bag_names(sheets)
-    key = _file_key(request, sheets[0], labels, bags) if data.is_dir() or by_file else None
-    if key is not None:
-        _require_one_file_each(bags)
-        sheets = [folder.with_constants(sheet, {key: bags[sheet.path]}) for sheet in sheets]
-        labels = labels and replace(labels, cells=labels.cells.with_columns(_as_stems(labels, key)))
-    scan = large.Scan(request, sheets, labels, key) if is_large else None
-    if scan is not None or not data.is_dir():
-        points = sheets[0] if scan is None else scan.preview(fair=fair)
-    else:
-        parts = split_names(sheets[:1], [*wanted, *([key] if key else request.bag)]) if wanted else ()
-        points = folder.stack(
-            data, sheets, [name for part in parts for name in matching(sheets[:1], part)] or None
-        )
-    if key is not None and data.is_dir():
+    labels = _take_labels(request, sheets, label)
+    key = _name_bags(request, sheets, labels) if data.is_dir() or by_file else None
+    bag, points = [key] if key else request.bag, sheets[0]
+    if scan := large.Scan(request, sheets, labels, key) if is_large else None:
+        points = scan.preview(fair=fair)
+    elif data.is_dir():
+        points = folder.stack(data, sheets, wanted and matching(sheets[:1], [*wanted, *bag]))
+    if key and data.is_dir():
         points.notes.append(f"{data}: each file is a bag, and its name is the bag's {key!r}.")
-    keys = tuple(select_columns([points], [key] if key else request.bag, _ID))
-    if not keys:
+    if not (keys := tuple(select_columns([points], bag, _ID))):
         request.refuse_options_of_bags()
-    return Tables(points, labels and _spelled_like(labels, points, keys), keys, key is not None, scan)
+    if key and labels:
+        labels = replace(labels, cells=labels.cells.with_columns(_as_stems(labels, key)))
+    return Tables(points, labels and _spelled_like(labels, points, keys), keys, bool(key), scan)
+
+
+def _take_labels(request: Request, sheets: list[Sheet], label: Sequence[str]) -> Sheet | None:
+    """The labels file. A folder's one table that alone has the `label` is one, and leaves the `sheets`."""
+    marked = [place for place, sheet in enumerate(sheets) if matching([sheet], label)]
+    inside = sheets.pop(marked[0]).path if len(marked) == 1 < len(sheets) else None
+    if (path := request.labels or inside) is None:
+        return None
+    labels = read_sheet(path, replace(request, sheet=request.labels_sheet or request.sheet))
+    use = "passed over, as it is a labels file" if request.labels else "read as the labels file"
+    labels.notes.extend([f"{inside}: {use}."] if inside else [])
+    return labels
 
 
 def _spelled_like(labels: Sheet, points: Sheet, keys: Sequence[str]) -> Sheet:
@@ -111,31 +108,32 @@ def _spelled_like(labels: Sheet, points: Sheet, keys: Sequence[str]) -> Sheet:
     return replace(labels, cells=labels.cells.rename(spellings))
 
 
-def _bag_names(sheets: list[Sheet]) -> dict[Path, str]:
-    """What would name each file's bag: its stem or, where all the files share one, its folder."""
-    stems = {sheet.path: folder.stem(sheet.path) for sheet in sheets}
-    by_folder = len(set(stems.values())) == 1 < len({path.parent for path in stems})
-    return {path: tidy_name(path.parent.name) for path in stems} if by_folder else stems
-
-
-def _require_one_file_each(bags: dict[Path, str]) -> None:
+def _name_bags(request: Request, sheets: list[Sheet], labels: Sheet | None) -> str | None:
+    """If the bags are the files, add a column of their stems or, where those are all one, their folders."""
+    names = [folder.stem(sheet.path) for sheet in sheets]
+    if len(set(names)) == 1 < len({sheet.path.parent for sheet in sheets}):
+        names = [tidy_name(sheet.path.parent.name) for sheet in sheets]
+    if (key := _file_key(request, sheets[0], labels, names)) is None:
+        return None
     owners: dict[str, Path] = {}
-    for path, bag in bags.items():
-        if (first := owners.setdefault(bag, path)) != path:
-            raise FileError(f"{first} and {path} would both be bag {bag!r}. Rename or remove one.")
+    for place, (sheet, bag) in enumerate(zip(sheets, names, strict=True)):
+        if (first := owners.setdefault(bag, sheet.path)) != sheet.path:
+            raise FileError(f"{first} and {sheet.path} would both be bag {bag!r}. Rename or remove one.")
+        sheets[place] = folder.with_constants(sheet, {key: bag})
+    return key
 
 
-def _file_key(request: Request, first: Sheet, labels: Sheet | None, bags: dict[Path, str]) -> str | None:
+def _file_key(request: Request, first: Sheet, labels: Sheet | None, bags: list[str]) -> str | None:
     """The id's column, if the bags are the files; None if the files are parts of one table."""
     if (bag := split_names([first], request.bag)) or labels is None:
         return bag[0] if len(bag) == 1 and not first.find(bag[0]) else None
     stems = {c.name: _as_stems(labels, c.name) for c in labels.cells if not c.dtype.is_nested()}
-    matches = {name: ids.unique().is_in(list(bags.values())).sum() for name, ids in stems.items()}
+    matches = {name: ids.unique().is_in(bags).sum() for name, ids in stems.items()}
     # A counter may well match files called 1, 2, 3 as often as their real column does.
     best = [name for name, n in matches.items() if n == max(matches.values())]
     if not matches[best[0]]:
         raise FileError(
-            f"No column of {labels.path} holds the names of the files, such as {listing(bags.values(), 3)}. "
+            f"No column of {labels.path} holds the names of the files, such as {listing(bags[:3])}. "
             "Add one or, if the files have a column with the bag's id, name it with --bag."
         )
     if not all(stems[name].equals(stems[best[0]]) for name in best):
@@ -147,6 +145,5 @@ def _as_stems(labels: Sheet, name: str) -> pl.Series:
     """Ids that are given as file names, or as paths on any system, reduced to stems."""
     ids = read_ids(labels, labels.require(name, _ID))
     paths = {text: Path(PureWindowsPath(text).name) for text in ids.filter(ids.str.contains(r"\.\p{L}"))}
-    return ids.replace(
-        {text: folder.stem(path) for text, path in paths.items() if folder.is_table_file(path)}
-    )
+    stems = {text: folder.stem(path) for text, path in paths.items() if folder.is_table_file(path)}
+    return ids.replace(stems)

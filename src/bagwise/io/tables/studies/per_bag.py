@@ -122,8 +122,9 @@ def _match(tables: Tables, labels: Sheet, ids: pl.DataFrame) -> pl.Series:
     for row in ours.join(theirs, on=ours.columns, how="anti", maintain_order="left").iter_rows():
         if (other := near.get(_loose(row))) is not None:
             raise FileError(
-                f"{tables.points.path} has the bag {listing([row])} where {labels.path} has {listing([other])}. "
-                f"Ids are matched as they are spelled: spell {listing(tables.keys)} the same way in both."
+                f"{tables.points.path} has the bag {listing([row])} where {labels.path} has "
+                f"{listing([other])}. Ids are matched as they are spelled: spell {listing(tables.keys)} the "
+                "same way in both."
             )
     if not codes.count():
         raise FileError(

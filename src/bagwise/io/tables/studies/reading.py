@@ -54,13 +54,11 @@ class Reading:
             request, tables, choice = open_for_model(saved, request, named, others, whole=whole, fair=fair)
         else:
             # The property of a bag's own labels needs every one of them.
-            whole |= bool(
-                request.property
-                and request.bag
-                and not (request.labels or request.aggregate or request.scheduler)
-            )
+            may_pool = request.property and request.bag and not (request.labels or request.aggregate)
             wanted = [*request.features, *request.covariates, *others] if request.features else None
-            tables = open_tables(request, named, wanted, whole=whole)
+            tables = open_tables(
+                request, named, wanted, whole=whole or bool(may_pool and not request.scheduler)
+            )
         log.info("Checking the columns")
         label = describe_label(tables, request)
         roles = {role: _role(tables, request, role, label) for role in _ROLES if getattr(request, role)}
@@ -110,7 +108,7 @@ class Reading:
         return X, ids, values
 
     def study(self, *, with_context: bool = False) -> Study:
-        """The items that have a label, if one was asked for, in the order of the file's rows or of the ids."""
+        """The items that have any label that was asked for, in the order of the rows or of the ids."""
         context = dict(context_fields(self.tables, self.label.columns)) if with_context else {}
         targets = self._targets()
         roles = {
@@ -138,36 +136,25 @@ class Reading:
     def _targets(self) -> list[Field]:
         tables, label, how = self.tables, self.label, self.request.aggregate
         # Without --aggregate, a property is of the labels of a bag's points, if they have their own.
-        may_pool = self.request.property and tables.keys and not how and len(label.columns) == 1
-        if (
-            may_pool
-            and tables.home(label.columns[0]) is tables.points
-            and varies_in_bags(tables, label.read(tables.points, label.columns[0]))
-        ):
-            how = "all"
-        if how == "all" and self.point_weight:
-            tables.points.notes.append(
-                f"{tables.points.path}: --weight applies to the features. In the {self.request.property} of a "
-                "bag's labels, each counts once."
+        if self.request.property and tables.keys and not how and len(label.columns) == 1:
+            sheet = tables.home(name := label.columns[0])
+            how = (
+                "all" if sheet is tables.points and varies_in_bags(tables, label.read(sheet, name)) else None
             )
-        remedy = "Give each bag one label" + (
-            "." if label.classes else ", or reduce them, as in --aggregate mean."
-        )
+        if how == "all" and self.point_weight:
+            use = f"In the {self.request.property} of a bag's labels, each counts once"
+            tables.points.notes.append(f"{tables.points.path}: --weight applies to the features. {use}.")
+        remedy = f"Give each bag one label{', or reduce them, as in --aggregate mean' * (not label.classes)}."
         return [Field(name, label.read, how, remedy) for name in label.columns]
 
     def _of_sample(self, wanted: list[Field]) -> "Reading":
-        assert self.tables.scan is not None
-        replicate, others = (
-            self.roles.get("replicate", [None])[0],
-            [*self.id_columns, *(f.name for f in wanted)],
-        )
-        sheet = self.tables.scan.training_sample(
-            list(self.choice.typed), self.label.columns, replicate, others
-        )
-        typed = {name: read(sheet, name) for name, read in self.choice.readers.items()}
-        return replace(
-            self, tables=replace(self.tables, points=sheet), choice=replace(self.choice, typed=typed)
-        )
+        tables, readers = self.tables, self.choice.readers
+        assert tables.scan is not None
+        others = [*self.id_columns, *(field.name for field in wanted)]
+        replicate = next(iter(self.roles.get("replicate", ())), None)
+        sheet = tables.scan.training_sample(list(readers), self.label.columns, replicate, others)
+        choice = replace(self.choice, typed={name: read(sheet, name) for name, read in readers.items()})
+        return replace(self, tables=replace(tables, points=sheet), choice=choice)
 
     def _origin(self) -> Origin:
         tables, label, choice = self.tables, self.label, self.choice
@@ -193,10 +180,8 @@ class Reading:
     def _with_roles(self, study: Study, roles: dict[str, list[pl.Series]]) -> Study:
         for role, columns in roles.items():
             for column in (column for column in columns if column.has_nulls()):
-                item = study.name_of(column.is_null().arg_true()[0])
-                raise FileError(
-                    f"{self.tables.home(column.name).path}, {item}: the {role}, {column.name!r}, is missing. Fill it in."
-                )
+                path, item = self.tables.home(column.name).path, study.name_of(column.is_null().arg_true()[0])
+                raise FileError(f"{path}, {item}, column {column.name!r}: the {role} is missing. Fill it in.")
             values = index_rows(columns)[1].cast(pl.Int64) if role in ("group", "replicate") else columns[0]
             study = replace(study, **{f"{role}s": values.to_numpy()})  # type: ignore[arg-type]
             if role == "group" and study.has_bags:

@@ -27,7 +27,7 @@ _KINDS = {
 class Origin:
     """Where a study came from. `roles` has the columns of the bag, label, weight, group, time and replicate.
 
-    `features` has each one's kind, `skipped` the ids of the items without a label, and `locate` a row's place.
+    `features` has each one's kind, `skipped` the ids of items without a label, and `locate` a row's place.
     """
 
     file: str
@@ -124,7 +124,8 @@ def headline(study: Study) -> str:
     text = f"Read {counted(origin.n_rows, 'row')} from {origin.file}"
     if study.has_bags:
         low, high = study.X.sizes.min(), study.X.sizes.max()
-        text += f": {counted(len(study) + len(skipped), 'bag')} of {f'{low:,} to ' * int(low < high)}{counted(high, 'point')}"
+        sizes = f"{low:,} to " * int(low < high) + counted(high, "point")
+        text += f": {counted(len(study) + len(skipped), 'bag')} of {sizes}"
     elif len(study) + len(skipped) < origin.n_rows:
         text += f", and drew {len(study):,} to learn from"
     if len(skipped):

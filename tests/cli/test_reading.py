@@ -357,3 +357,12 @@ def test_bags_may_be_folders_of_one_file_each(bagwise_run, plots, tmp_path, monk
     expected = bagwise_run("predict", plots.model, plots.points).table.sort("plot")
     assert_array_equal(found["plot"], expected["plot"])
     np.testing.assert_allclose(found["prediction"], expected["prediction"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "ids", [["1.2.0", "1.2", "1.2.10", "1.20", "1.2.1"], ["12E3", "120E2", "12000", "12e3", "1E4"]]
+)
+def test_ids_that_could_pass_for_numbers_or_dates_stay_distinct(tmp_path, ids):
+    points = written(tmp_path / "t.csv", {"id": ids * 2, "x": np.arange(10) / 4})
+    bags, y = read_bags(points, "id", "y", written(tmp_path / "y.csv", {"id": ids, "y": range(5)}))
+    assert dict(zip(bags.ids, y, strict=True)) == dict(zip(ids, range(5), strict=True))

@@ -77,7 +77,9 @@ def test_columns_and_categories_are_matched_by_name():
 
 def test_unfamiliar_values_raise_one_warning_that_names_the_columns():
     encoder = fit_encoder(as_table(pl.DataFrame({"a": [1, 2], "b": [1, 2], "c": ["u", "v"]})))
-    with pytest.warns(UnfamiliarDataWarning, match="unseen.*'c'.*gaps.*'a'.*far outside.*'b'") as caught:
+    with pytest.warns(
+        UnfamiliarDataWarning, match="unseen.*'c'.*missing values.*'a'.*far outside.*'b'"
+    ) as caught:
         values = encoder.align(pl.DataFrame({"a": [None], "b": [1e300], "c": ["w"]}))
     assert len(caught) == 1
     assert np.isfinite(encoder.dense(values).astype(np.float32) ** 2).all()

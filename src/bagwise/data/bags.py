@@ -21,7 +21,7 @@ _PIECE_CELLS, _PIECE_POINTS, _PIECE_BAGS = 2**21, 2**16, 2**12
 
 
 def _padding(table: Table) -> Bools:
-    """A table has no need to pad, so a gap in its only column is a point whose value is missing."""
+    """A table has no need to pad, so NaN in its only column is a point whose value is missing."""
     return empty_rows(table.values) if len(table.columns) > 1 else np.zeros(len(table), bool)
 
 
@@ -31,9 +31,9 @@ class Bags:
     Parameters
     ----------
     points : list of arrays or frames of shape (n_i, d), or an array of shape (n_bags, n, d)
-        Frames may hold text, categories, dates and gaps. A row that is all NaN or masked is padding and no
-        point, except that a gap in a frame's only column is just a gap. A bag of nothing but NaN is one point
-        without values.
+        Frames may hold text, categories, dates and missing values. A row that is all NaN or masked is padding
+        and no point, unless a frame has only one column. A bag of nothing but NaN is one point without
+        values.
     weights : list of arrays of shape (n_i,), optional
         A weight for each row given; a masked one marks padding. They are normalised within each bag.
     ids : array of shape (n_bags,), optional
@@ -154,7 +154,7 @@ class Bags:
             point, column = np.argwhere(np.isinf(self.points))[0]
             raise ValueError(
                 f"Column {table.names[column]!r} of {self.owner_of(point)} has an infinite value. "
-                "Correct it, or use NaN for a gap."
+                "Correct it, or use NaN for a missing value."
             )
         self.weights = None if weights is None else self._normalised(weights)
         self.sampled = are_sampled(sampled, sizes, self.effective_sizes)

@@ -29,7 +29,7 @@ _FAR_IN_SIZE = 4.0
 _MADE_UP = re.compile(r"(x|covariate_)\d+(\[\d+\])?")
 _FINDINGS = (
     "unseen categories, read as missing, in",
-    "gaps where the training data had none in",
+    "missing values where the training data had none in",
     "values far outside the training range in",
 )
 
@@ -122,13 +122,13 @@ class Encoder:
     @property
     def dense_sources(self) -> Ints:
         """The input column behind each column of `dense`."""
-        cycles, gaps = self.cycle_sources, np.flatnonzero(self.has_gaps)
+        cycles, missing = self.cycle_sources, np.flatnonzero(self.has_gaps)
         coded = [np.full(codes.shape[1], j) for j, codes in self._codes.items()]
         trend = np.array(self.clock[: bool(self.trend)], int)
-        return np.concatenate([self._measured, self._indicators[0], cycles, cycles, gaps, *coded, trend])
+        return np.concatenate([self._measured, self._indicators[0], cycles, cycles, missing, *coded, trend])
 
     def align(self, X: Any, *, warn: bool = True, owner: str = "the model") -> Floats:
-        """`X` with the training columns in their order and codes; unseen categories become gaps."""
+        """`X` with the training columns in their order and codes; unseen categories become missing values."""
         values, findings = self.examine(X, owner)
         if warn:
             self.warn_of(findings)
@@ -170,9 +170,9 @@ class Encoder:
         if all_within(values, low, high):
             return np.zeros((len(_FINDINGS), len(self.columns)), bool)
         refuse_infinite(given, self.names)
-        gaps = np.isnan(given)
-        unseen = np.isnan(values) & ~gaps & self._categorical
-        found = (unseen, gaps & ~self.has_gaps, (values < low) | (values > high))
+        missing = np.isnan(given)
+        unseen = np.isnan(values) & ~missing & self._categorical
+        found = (unseen, missing & ~self.has_gaps, (values < low) | (values > high))
         return np.array([where.any(axis=0) for where in found])
 
     @property
@@ -201,7 +201,7 @@ class Encoder:
         return np.hstack([values, self.phases(values)]) if len(self.cycle_sources) else values
 
     def dense(self, values: Floats) -> Floats:
-        """Aligned values for distances and smooth models: no gaps, and comparable units."""
+        """Aligned values for distances and smooth models: no missing values, and comparable units."""
         simple = len(self._measured) == values.shape[1]
         parts = [self.scaling.apply(values if simple else values[:, self._measured])]
         if not simple:
@@ -272,7 +272,7 @@ class Encoder:
 def fit_encoder(
     table: Table, *, weights: Floats | None = None, scale: bool = True, clock: tuple[int, ...] = ()
 ) -> Encoder:
-    """Learn a table's categories, gaps and scales. Without `scale`, numbers keep their units."""
+    """Learn a table's categories, missing values and scales. Without `scale`, numbers keep their units."""
     n_rows, n_columns = table.values.shape
     if not n_rows or not n_columns:
         empty = "sample" if not n_rows else "feature"
@@ -336,7 +336,7 @@ def refuse_infinite(values: Floats, names: list[str]) -> None:
     if np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
         raise ValueError(
-            f"Column {names[column]!r} has an infinite value in row {row}. Correct it, or use NaN for a gap."
+            f"Column {names[column]!r} has an infinite value in row {row}. Correct it, or make it NaN."
         )
 
 

@@ -34,7 +34,7 @@ def _mix_rows(bits: Ints, hashes: Ints) -> None:
 
 
 def row_hashes(values: Floats) -> Ints:
-    """A 64-bit hash of each row, gaps included. Model files hold these, so the formula must not change."""
+    """A 64-bit hash of each row, NaN included. Model files hold these, so the formula must not change."""
     hashes = np.zeros(len(values), np.uint64)
     for start in range(0, len(values), _ROWS_PER_BLOCK):
         # Adding zero turns -0.0 into 0.0.

@@ -15,7 +15,7 @@ def _too_large(numbers: Array) -> bool:
 
 
 def unmasked(values: Any) -> Any:
-    """A masked array, or a list of them, with gaps in place of masked entries. Anything else as it is."""
+    """A masked array, or a list of them, with its masked entries missing. Anything else as it is."""
     if isinstance(values, list | tuple) and any(
         issubclass(t, np.ma.MaskedArray) for t in {*map(type, values)}
     ):
@@ -32,7 +32,7 @@ def unmasked(values: Any) -> Any:
 
 
 def exact_values(series: nw.Series) -> Array:
-    """A column as an array. NumPy would make floats of whole numbers with gaps, and so merge large ones."""
+    """A column as an array. NumPy would make floats of nullable integers, and so merge large ones."""
     if not series.dtype.is_integer() or not (series.null_count() or series.dtype == nw.Int128):
         return series.to_numpy()
     if not _too_large(np.array([series.min(), series.max()], float) if series.count() else np.zeros(0)):
@@ -70,10 +70,10 @@ def is_missing(values: Array) -> Bools:
     """Where an array holds None, NaN, NaT or pandas' NA."""
     if values.dtype.kind != "O":
         return values != values
-    return np.fromiter(map(_is_gap, values), bool, len(values))
+    return np.fromiter(map(_is_missing, values), bool, len(values))
 
 
-def _is_gap(value: Any) -> bool:
+def _is_missing(value: Any) -> bool:
     if isinstance(value, str | list | tuple | np.ndarray):
         return False
     same = value == value  # pandas' NA answers with itself.
@@ -81,7 +81,7 @@ def _is_gap(value: Any) -> bool:
 
 
 def factorize(values: Any) -> tuple[Ints, Array]:
-    """Each item's position among the sorted distinct values (-1 for a gap), and those values."""
+    """Each item's position among the sorted distinct values (-1 for a missing value), and those values."""
     series = nw.from_native(values, series_only=True, pass_through=True)
     if isinstance(series, nw.Series):
         if (
@@ -149,7 +149,7 @@ def _factorize_text(series: nw.Series) -> tuple[Ints, Array]:
 
 
 def _factorize_objects(keys: Array) -> tuple[Ints, Array]:
-    distinct = [key for key in set(keys.tolist()) if not _is_gap(key)]
+    distinct = [key for key in set(keys.tolist()) if not _is_missing(key)]
     try:
         distinct.sort()
     except TypeError:  # Mixed types have no order of their own.

@@ -136,7 +136,7 @@ def match_labels(ids: Array, labels: nw.DataFrame, keys: list[str]) -> Ints:
     codes, label_ids = id_codes(labels, keys)
     if len(label_ids) < len(codes):
         # A row that is repeated whole is harmless; two different rows for one bag are not.
-        content = factorize_together([_with_gaps_as_a_value(column) for column in labels.iter_columns()])[0]
+        content = factorize_together([factorize(column)[0] + 1 for column in labels.iter_columns()])[0]
         one = np.empty(len(label_ids), int)
         one[codes] = content
         if (clash := one[codes] != content).any():
@@ -154,13 +154,9 @@ def match_labels(ids: Array, labels: nw.DataFrame, keys: list[str]) -> Ints:
 
 
 def values_at(series: nw.Series, rows: Ints) -> Array:
-    """A column's values at these rows, with a gap for row -1."""
+    """A column's values at these rows, with a missing value for row -1."""
     codes, levels = factorize(series)
     return _decode(np.append(codes, -1)[rows], levels)
-
-
-def _with_gaps_as_a_value(series: nw.Series) -> Ints:
-    return factorize(series)[0] + 1
 
 
 def _decode(codes: Ints, levels: Array) -> Array:
@@ -168,7 +164,7 @@ def _decode(codes: Ints, levels: Array) -> Array:
 
 
 def _tightest(values: Array) -> Array:
-    """Numbers that were held as objects, to make room for gaps, as numbers again."""
+    """Numbers that were held as objects, to make room for missing values, as numbers again."""
     numeric = values.dtype == object and all(isinstance(value, int | float) for value in values)
     return np.array(values.tolist()) if numeric else values
 
@@ -182,7 +178,7 @@ def _aggregated(series: nw.Series, rows: Ints, offsets: Ints, weights: Floats, a
 
 
 def _one_per_bag(series: nw.Series, rows: Ints, offsets: Ints, ids: Array, is_target: bool) -> Array:
-    """A column's value in each bag. Gaps are passed over, as when only a bag's first row is filled in."""
+    """A column's value in each bag. It need only be in one of the bag's rows."""
     codes, levels = factorize(series)
     codes = codes[rows]
     highest = np.maximum.reduceat(codes, offsets[:-1])

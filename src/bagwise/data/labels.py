@@ -26,11 +26,11 @@ def check_length(values: Any, n: int, what: str, ids: Array | None = None) -> No
 
 
 def check_present(values: Array, what: str, ids: Array | None = None) -> None:
-    gaps = is_missing(values.ravel()).reshape(len(values), -1).any(axis=1)
-    if gaps.any():
+    missing = is_missing(values.ravel()).reshape(len(values), -1).any(axis=1)
+    if missing.any():
         raise ValueError(
-            f"The {what} of {item_name(int(gaps.argmax()), ids)} is missing (NaN), {gaps.sum()} in all. "
-            "Fill these in or leave them out."
+            f"The {what} of {item_name(int(missing.argmax()), ids)} is missing (NaN), {missing.sum()} in "
+            "all. Fill these in or leave them out."
         )
 
 

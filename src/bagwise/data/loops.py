@@ -13,7 +13,7 @@ def contiguous(values: Floats) -> Floats:
 
 @compiled
 def all_within(values: Floats, low: Floats, high: Floats) -> bool:
-    """Whether there is no gap and every value lies within its column's bounds."""
+    """Whether there is no missing value and every value lies within its column's bounds."""
     inside = True
     for i in range(values.shape[0]):
         for j in range(values.shape[1]):
@@ -23,7 +23,7 @@ def all_within(values: Floats, low: Floats, high: Floats) -> bool:
 
 @compiled
 def rescale(values: Floats, center: Floats, factor: Floats, fill: Floats, bound: Floats, out: Floats) -> None:
-    """(values - center) * factor in float64, held within ±bound, with `fill` for gaps."""
+    """(values - center) * factor in float64, held within ±bound, with `fill` for missing values."""
     for i in range(values.shape[0]):
         for j in range(values.shape[1]):
             x = (values[i, j] - center[j]) * factor[j]

@@ -15,7 +15,7 @@ _BOUND = 1e8
 
 @dataclass(frozen=True)
 class Scaling:
-    """(t(x) - center) * factor for each column, with a gap read as `fill`.
+    """(t(x) - center) * factor for each column, with a missing value read as `fill`.
 
     t is asinh((x - pivot) / width) where `width` is positive, and x itself elsewhere.
     """
@@ -42,7 +42,7 @@ class Scaling:
 
 
 def fit_scaling(values: Floats, weights: Floats | None, in_own_units: Bools) -> Scaling:
-    """Columns `in_own_units` only get their gaps filled. A constant column is scaled to zero."""
+    """Columns `in_own_units` only get their missing values filled. A constant column is scaled to zero."""
     n_columns = values.shape[1]
     pivot, width, mean, std = np.zeros((4, n_columns))
     for j in range(n_columns):

@@ -39,7 +39,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of floats with NaN for gaps. Columns that are not `named` are matched by position.
+    """Rows of floats with NaN for missing values. Columns that are not `named` are matched by position.
 
     Where the rows are points, `latest` has for each column of dates the latest one in each row's bag.
     """
@@ -248,7 +248,7 @@ def _from_series(name: str, series: nw.Series) -> list[tuple[Column, Array]]:
 
 def _categorical(name: str, values: Any) -> tuple[Column, Array]:
     codes, levels = factorize(values)
-    # A gap turns pandas' whole numbers into floats, which must still name the same categories.
+    # A missing value turns pandas' whole numbers into floats, which must still name the same categories.
     whole = (int(v) if isinstance(v, float | np.floating) and float(v).is_integer() else v for v in levels)
     names, renumber = np.unique(np.array([str(level) for level in whole], object), return_inverse=True)
     return Column(name, "category", tuple(names)), np.append(renumber, np.nan)[codes]

@@ -69,7 +69,8 @@ def evaluate(
     time : array of dates or numbers, or column name, optional
         Each period is predicted from the past.
     sample_weight, replicates : array or column name, optional
-        As for the model's `fit`. Of the columns of a frame that are named so, only the time stays a feature.
+        As for the model's `fit`. A name is that of a column of the frame, or of the bags' id. Of a frame's
+        columns that are named so, only the time stays a feature.
     folds : int, optional
         By default 5, with fewer fits above 50,000 items.
     interval : float
@@ -118,9 +119,9 @@ def _wording(text: str) -> str:
 
 def _as_study(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> Study:
     names = {role: [values if isinstance(values, str) else role] for role, values in roles.items()}
-    X, roles = _without_roles(X, roles)
-    if has_bags := is_bags(X):
-        X = as_source(X)
+    X = as_source(X) if (has_bags := is_bags(X)) else X
+    X, roles = _with_named_roles(X, roles)
+    if has_bags:
         check_bag_order(X, y=y, **roles)
         if X.groups is not None and not {"group", "time"} & set(roles):
             roles["group"], names["group"] = X.groups, ["group"]
@@ -150,16 +151,20 @@ def _as_study(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> Study:
     )
 
 
-def _without_roles(X: Any, roles: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    """The features, and the values of the roles that were given as names of columns."""
+def _with_named_roles(X: Any, roles: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The features, and the values of the roles that were given as columns of a frame or of the bags' id."""
     if not (named := {role: name for role, name in roles.items() if isinstance(name, str)}):
         return X, roles
-    if (frame := as_frame(X)) is None:
-        raise TypeError("Only a data frame's columns can be named. Pass a value for each bag or row.")
+    if (frame := as_frame(_id_columns(X) if is_bags(X) else X)) is None:
+        raise TypeError("An array has no column names. Pass a value for each row.")
     if absent := [name for name in named.values() if name not in frame.columns]:
-        raise ValueError(f"X has no column {absent[0]!r}. {offer(absent[0], list(map(str, frame.columns)))}")
+        what = "The bags' id" if is_bags(X) else "X"
+        raise ValueError(
+            f"{what} has no column {absent[0]!r}. {offer(absent[0], list(map(str, frame.columns)))}"
+        )
     values = {role: frame.get_column(name).to_native() for role, name in named.items()}
-    return frame.drop({name for role, name in named.items() if role != "time"}).to_native(), roles | values
+    unused = {name for role, name in named.items() if role != "time"}
+    return X if is_bags(X) else frame.drop(unused).to_native(), roles | values
 
 
 def _labels(model: Any, y: Any, n: int, ids: Any) -> tuple[Label, Any]:

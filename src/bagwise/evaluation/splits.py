@@ -14,7 +14,7 @@ from bagwise.data.splits import Folds, forward_folds, merge_groups
 from bagwise.data.table import Table, as_table
 from bagwise.data.validation import Validation
 from bagwise.distribution.fingerprints import equal_bags
-from bagwise.evaluation.clues import place_columns, subject_column, time_columns
+from bagwise.evaluation.context import place_columns, subject_column, time_columns
 from bagwise.io.tables.names import counted, listing
 from bagwise.io.tables.studies.study import Study
 

@@ -37,7 +37,7 @@ def _typical_row(table: Table) -> Floats:
 def _grid(values: Floats, column: Column, n_points: int) -> Floats:
     levels, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if not len(levels):
-        raise ValueError(f"Column {column.name!r} has only gaps. Choose another feature.")
+        raise ValueError(f"Column {column.name!r} has only missing values. Choose another feature.")
     if column.kind == "category":
         return np.sort(levels[np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]])
     return levels if len(levels) <= 12 else np.linspace(levels[0], levels[-1], n_points)

@@ -163,7 +163,9 @@ def test_unfamiliar_values_raise_one_warning(table, model):
         table["kind"].clone().scatter([5, 15_000], "c"), table["x"].clone().scatter(19_000, None)
     )
 
-    with pytest.warns(UnfamiliarDataWarning, match=r"unseen categories.*'kind'; gaps.*'x'") as caught:
+    with pytest.warns(
+        UnfamiliarDataWarning, match=r"unseen categories.*'kind'; missing values.*'x'"
+    ) as caught:
         scan_rows(frame.lazy()).predict(model)
 
     assert len(caught) == 1

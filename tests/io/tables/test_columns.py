@@ -154,6 +154,7 @@ def test_ids_keep_their_spelling(cells, expected):
         (["50%", "50", "20%"], "line 3.*'50' is in another unit"),
         (["5", "50%", "0.2"], "line 3.*'50%' is in another unit"),
         (["10:30", "10.5", "9:00"], "line 3.*'10.5' is not a duration"),
+        (["1.5", "1.2.3", "2.5"], "line 3.*'1.2.3' is not a number"),
         (["100", "12E3", "250"], "line 3.*'12E3' is not a number.*--categorical"),
     ],
 )

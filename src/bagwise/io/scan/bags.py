@@ -143,7 +143,7 @@ class ScannedBags:
         return per_bag.merged(self._store, self._numbers, name, aggregate)
 
     def reduce(self, name: str, function: Callable[[Array], Any]) -> list[Any]:
-        """`function` of any column's values in each bag, without gaps and weightless points; or None."""
+        """`function` of any column's known values in each bag, without weightless points; or None."""
         return self._reduced(name, as_reduction(function))
 
     def _reduced(self, name: str, reduction: Reduction) -> list[Any]:

@@ -46,7 +46,7 @@ class Layout:
     def values(self, part: Partition) -> Floats:
         if np.isinf(values := self.converted(part)).any():
             j = int(np.isinf(values).any(axis=0).argmax())
-            problem = "the value is infinite. Correct it, or leave a gap."
+            problem = "the value is infinite. Correct or remove it."
             part.refuse(pl.Series(np.isinf(values[:, j])), self.columns[j].name, problem)
         return values.astype(self.dtype, copy=False)
 
@@ -143,7 +143,7 @@ def _tally(by: Sequence[str], weight: str | None, part: Partition, padding: Bool
     return keys.hstack(counts).group_by(keys.columns).agg(*_COUNTS)
 
 
-def _gaps(column: pl.Series) -> pl.Series:
+def _missing(column: pl.Series) -> pl.Series:
     """Where a column may hold no value."""
     if type_family(column.dtype) == "lists":
         column = (column.list if column.dtype == pl.List else column.arr).get(0, null_on_oob=True)
@@ -161,7 +161,7 @@ def _survey(
     """Counts of the rows that have a value in a column that is `read`, and so are surely points."""
     doubtful = np.full(part.frame.height, bool(read))
     for name in read:
-        doubtful &= _gaps(part.frame[name]).to_numpy()
+        doubtful &= _missing(part.frame[name]).to_numpy()
     return (
         _tally(by, weight, part, doubtful),
         [_witnesses(as_feature(categorical, part.frame[name])) for name in described],

@@ -64,9 +64,10 @@ class Grid:
             cells = scramble(cells + _hash(frame[name]) + np.uint64(1))
         if self.edges:
             table = as_table(frame[list(self.measured)])
-            values, gaps = dict(zip(table.names, table.values.T, strict=True)), np.full(frame.height, np.nan)
+            values = dict(zip(table.names, table.values.T, strict=True))
+            missing = np.full(frame.height, np.nan)
             for name, edges in self.edges.items():
-                cells = _refined(cells, values.get(name, gaps), edges)
+                cells = _refined(cells, values.get(name, missing), edges)
         return cells
 
 

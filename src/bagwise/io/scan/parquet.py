@@ -131,7 +131,7 @@ def _locate(spans: list[_Span], row: int) -> str:
 
 
 def _as_type(frame: pl.DataFrame, name: str, dtype: pl.DataType) -> pl.Series:
-    """A column of another family is known to hold only gaps."""
+    """A column of another family is known to hold only missing values."""
     if name in frame.schema and type_family(frame.schema[name]) == type_family(dtype):
         return frame[name].cast(dtype)
     return pl.repeat(None, frame.height, dtype=dtype, eager=True)
@@ -212,14 +212,14 @@ class ParquetTable(PartedTable):
                 having = next(file for file, schema in schemas if name in schema)
                 self.uneven[name] = (
                     f"{lacking[0].path} lacks the column {name!r}, which {having.path} has. Move files that "
-                    "are not data out of the folder, or name the features: a named one is a gap where a file "
-                    "lacks it."
+                    "are not data out of the folder, or name the features: a named one is missing where a "
+                    "file lacks it."
                 )
 
     def _with_values(
         self, name: str, from_folders: dict[str, pl.DataType]
     ) -> list[tuple[_File, pl.DataType]]:
-        """Each file's type for a column, unless it has only gaps there, for which writers make up a type."""
+        """Each file's type for a column, unless it is empty there, for which writers make up a type."""
         typed = [(file, from_folders[name]) for file in self.files if name in file.constants]
         for file in (file for file in self.files if name in file.schema):
             column = pl.selectors.by_name(name)

@@ -53,7 +53,7 @@ def _merge(aggregate: str | None, frames: list[pl.DataFrame]) -> pl.DataFrame:
 
 
 def merged(store: Store, numbers: Ints, name: str, aggregate: str | None) -> pl.Series:
-    """For the bags with these numbers, a column's `aggregate` or its one value. Gaps are passed over."""
+    """For the bags with these numbers, the `aggregate` of a column's known values, or its one value."""
     if aggregate not in _KEPT:
         raise ValueError(f"aggregate must be 'mean', 'median', 'min', 'max' or 'sum', not {aggregate!r}.")
     parts, plan = store.parts, store.plan

@@ -84,7 +84,7 @@ def _predict(
     """A partition's predictions, and the columns in which it has values unlike the training data's."""
     X = part.frame[features]
     for column in (column for column in X if column.dtype.is_float()):
-        part.refuse(column.is_infinite(), column.name, "the value is infinite. Correct it, or leave a gap.")
+        part.refuse(column.is_infinite(), column.name, "the value is infinite. Correct or remove it.")
     predictions = pl.DataFrame(outputs(model, X))
     if shared := [name for name in keep if name in predictions.columns]:
         raise ValueError(f"Column {shared[0]!r} would be replaced by the prediction: leave it out of keep.")

@@ -164,12 +164,15 @@ def _request(path: File, options: dict[str, Any]) -> Request:
             raise ValueError(f"{name} must be {' or '.join(map(repr, _CHOICES[name]))}, not {value!r}.")
         if _DEFAULTS[name] == ():
             given[name] = [value] if isinstance(value, str) else list(map(str, value))
-    if not isinstance(given.get("labels", ""), str | os.PathLike):
-        raise TypeError("labels must be the path of a file. For data frames, use labeled_bags.")
+    paths = {"data": path} | ({"labels": given["labels"]} if "labels" in given else {})
+    if not all(isinstance(each, str | os.PathLike) for each in paths.values()):
+        raise TypeError(
+            "Expected the path of a file. Estimators and labeled_bags take data frames as they are."
+        )
     lookup(given.get("encoding", "ascii"))
     sampled = given.pop("sampled", "auto")
     given |= {} if sampled == "auto" else {"sampled" if sampled else "exact": True}
-    given |= {"data": Path(path), "labels": given.get("labels") and Path(given["labels"])}
+    given |= {name: Path(each).expanduser() for name, each in paths.items()}
     return Request(**given)
 
 

@@ -1,5 +1,6 @@
 """The kind of a column. All its cells decide it, unless a model has decided already."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -10,8 +11,8 @@ from bagwise.io.tables.columns.numbers import parse_numbers, plain_numbers, requ
 from bagwise.io.tables.columns.text import filled_text, read_categories
 from bagwise.io.tables.sheet import FileError, Sheet
 
-# A version, and a well or a lot. No date has a year of one digit, and no program writes an exponent so.
-_VERSION, _CODE = r"^\d+\.\d+\.\d$", r"^\d\d+E\d+$"
+_VERSION = r"^\d+(\.(0|[1-9]\d{0,2})){2}$"
+_CODE = r"^\d\d+E\d+$"  # A well or a lot. No program writes an exponent so.
 
 
 def kind_of(column: pl.Series) -> str:
@@ -32,10 +33,9 @@ def read_column(sheet: Sheet, name: str, kind: str | None = None, known: Sequenc
     is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)
     column = _from_text(sheet, name, kind) if is_text else _from_typed(sheet, name, column)
     if column.dtype.is_float():
-        sheet.refuse(
-            name, column.is_infinite(), "is infinite. Give a finite number, or leave the cell empty."
-        )
-        column = column.fill_nan(None)
+        if not math.isfinite(column.sum()):
+            sheet.refuse(name, column.is_infinite(), "is infinite. Give a finite number, or empty the cell.")
+            column = column.fill_nan(None)
         if kind in (None, "date"):
             column = dates.dates_from_numbers(sheet, name, column, expected=kind == "date")
     if sheet.dialect.legacy and kind_of(column) == "duration":
@@ -98,17 +98,20 @@ def _parsed(sheet: Sheet, name: str, text: pl.Series, kind: str | None) -> pl.Se
     return numbers if kind else numbers.set(text.str.contains(_CODE).fill_null(False), None)
 
 
+def _are_names(distinct: pl.Series) -> bool:
+    """Words; or versions such as 1.2.0, if one ends in a single digit, as no date and no number does."""
+    versions = distinct.filter(distinct.str.contains(_VERSION))
+    are_versions = 2 * len(versions) > len(distinct) and versions.str.contains(r"\.\d$").any()
+    return are_versions or not distinct.str.contains(r"(?i)\d|true|false").any()
+
+
 def _from_text(sheet: Sheet, name: str, kind: str | None) -> pl.Series:
     column = sheet.cells[name].alias("").cast(pl.String)
     if (values := plain_numbers(column)) is not None or (values := dates.plain_dates(column)) is not None:
         return values
-    text = filled_text(column)
-    distinct = text.unique()
-    if kind is None and (
-        distinct.str.contains(_VERSION).any() or not distinct.str.contains(r"(?i)\d|true|false").any()
-    ):
+    if kind is None and _are_names(column.unique().drop_nulls()):
         return read_categories(sheet, name)
-    values = _parsed(sheet, name, text, kind)
+    values = _parsed(sheet, name, text := filled_text(column), kind)
     strays, noun = text.is_not_null() & values.is_null(), kind or kind_of(values)
     if kind is not None:
         sheet.refuse(name, strays, f"is not a {noun}, as this column must be. Correct or empty the cell.")

@@ -9,6 +9,7 @@ from bagwise.io.tables.columns.text import MISSING_TEXT, filled_text, per_distin
 from bagwise.io.tables.sheet import Sheet
 
 _PLAIN = re.compile(r"[-+]?\d*[.,]?\d*([eE][-+]?\d+)?")
+_DOUBTFUL = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$|^\d+E\d+$"
 _CURRENCY = r"\p{Sc}"
 
 
@@ -52,16 +53,17 @@ def _sheet_marks(sheet: Sheet) -> set[str]:
 def plain_numbers(column: pl.Series) -> pl.Series | None:
     """The quick reading of a column that is written as a program would write it; None for any other."""
     head = [cell for cell in column.slice(0, 30).to_list() if cell and cell not in MISSING_TEXT]
-    mark, other = ",." if any("," in cell for cell in head) else ".,"
-    if not all(map(_PLAIN.fullmatch, head)) or column.str.contains_any([other, "E"]).any():
-        return None
-    # One cell in which the mark cannot separate thousands settles it for the column.
-    is_settled = any(mark in cell and not re.fullmatch(r"[-+]?[1-9]\d{0,2}.\d{3}", cell) for cell in head)
-    if not is_settled and column.str.contains(mark, literal=True).any():
+    mark = "," if any("," in cell for cell in head) else "."
+    if not all(map(_PLAIN.fullmatch, head)) or (mark == "," and column.str.contains(".", literal=True).any()):
         return None
     cell = pl.first().str.replace(",", ".", literal=True) if mark == "," else pl.first()
     values = column.to_frame().select(cell.cast(pl.Float64, strict=False)).to_series()  # On all threads.
-    return None if filled_text(column.filter(values.is_null()).unique()).count() else values
+    if values.count() < column.count() and filled_text(column.filter(values.is_null()).unique()).count():
+        return None
+    # A cell in which the mark cannot separate thousands settles it. Without one, 1.234 or 12E3 is in doubt.
+    if any(mark in cell and not re.search(_DOUBTFUL, cell) for cell in head):
+        return values
+    return None if column.str.contains(_DOUBTFUL).any() else values
 
 
 def parse_numbers(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:

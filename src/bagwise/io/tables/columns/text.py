@@ -26,7 +26,8 @@ def per_distinct(function: Callable[[pl.Series], pl.Series], column: pl.Series) 
     if not probe.count() or probe.n_unique() > 0.9 * len(probe):
         return function(column)
     distinct = column.unique().drop_nulls()
-    results = function(distinct)
+    if (results := function(distinct)).equals(distinct, check_dtypes=True):
+        return column
     return column.replace_strict(distinct, results, default=None, return_dtype=results.dtype)
 
 
@@ -60,7 +61,7 @@ def _spelled(sheet: Sheet, name: str) -> pl.Series:
 
 
 def _without(column: pl.Series, marks: frozenset[str]) -> pl.Series:
-    return column.set(column.is_in(list(marks)).fill_null(False), None)
+    return per_distinct(lambda cells: cells.set(cells.is_in(list(marks)).fill_null(False), None), column)
 
 
 def read_ids(sheet: Sheet, name: str) -> pl.Series:
@@ -88,7 +89,8 @@ def tightest(column: pl.Series) -> pl.Series:
 
 def _spelling_key(text: pl.Series) -> pl.Series:
     """One key for North, north, NORTH and "North.". Short codes such as Aa and aa keep their case."""
-    text = text.str.normalize("NFKC").str.replace(r"(\p{L}{3})\.$", "$1").str.replace_all(r"\s+", " ")
+    text = text.str.normalize("NFKC").str.replace_all(_INVISIBLE, "").str.strip_chars()
+    text = text.str.replace(r"(\p{L}{3})\.$", "$1").str.replace_all(r"\s+", " ")
     text = text.str.replace(r"^(-?\d+)\.0+$", "$1")  # Whole numbers, from a column with missing values.
     is_word = text.str.contains(r"(?i)^(?:no|true|false)$|^\P{L}*(?-i:\p{L}\p{Ll}{2}|\p{Lu}{3})")
     return text.str.to_lowercase().zip_with(is_word, text)
@@ -100,7 +102,7 @@ def read_categories(sheet: Sheet, name: str, known: Sequence[str] = ()) -> pl.Se
     NA is a category where the column marks its missing values in another way.
     """
     column = _spelled(sheet, name)
-    has_words = not column.drop_nulls().is_in(list(MISSING_TEXT)).all()
+    has_words = not column.unique().drop_nulls().is_in(list(MISSING_TEXT)).all()
     has_na = has_words and not sheet.dialect.legacy and ("nulls" in sheet.traits or column.has_nulls())
     column = _without(column, MISSING_TEXT - {*known, *["NA"] * has_na})
     counts = column.drop_nulls().rename("text").value_counts().sort("count", "text", descending=[True, False])

@@ -154,7 +154,7 @@ def _select(sheet: Sheet, names: list[str], first: Sheet, *, exact: bool) -> pl.
             f"{lacking.path} lacks {listing(absent or extra)}, which {having.path} has. Move files that are "
             "not data out of the folder, or name the columns that all files share with --features."
             + " If only the markers' spelling differs, give --channels detector."
-            * bool(sheet.channels)
+            * bool(sheet.channels and first.channels)
         )
     if sheet.dialect.channels == "marker" and not sheet.dialect.model_columns:
         _require_same_markers(first, sheet, found)

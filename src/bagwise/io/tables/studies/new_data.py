@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sklearn.utils.validation import check_is_fitted
+
 from bagwise.data.encoder import READING
 from bagwise.data.progress import log
 from bagwise.data.table import Column
@@ -47,6 +49,7 @@ def open_for_model(
     saved: Saved, request: Request, label: Sequence[str], others: Sequence[str], *, whole: bool, fair: bool
 ) -> tuple[Request, Tables, Choice]:
     """The request with what the model knows, the tables with the `others`, and the model's features."""
+    check_is_fitted(saved.model)
     encoder, roles = input_encoder(saved.model), saved.roles
     request = replace(
         request,

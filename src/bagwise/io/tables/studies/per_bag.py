@@ -100,8 +100,8 @@ def _reduced(
             f"{sheet.locate(row)}: column {field.name!r} varies within bag {listing([ids.row(bag)])} "
             f"({later!r} here, {earlier!r} above). {field.remedy}"
         )
-    if field.reduce not in (None, "all"):  # Sorted, so that sums do not depend on the file's order.
-        rows, reduction = rows.sort("bag", "value", "weight"), as_reduction(str(field.reduce))
+    if field.reduce and field.reduce != "all":  # Sorted, so that sums do not depend on the file's order.
+        rows, reduction = rows.sort("bag", "value", "weight"), as_reduction(field.reduce)
         cuts = np.searchsorted(rows["bag"].to_numpy(), np.arange(1, ids.height))
         parts = zip(*(np.split(rows[name].to_numpy(), cuts) for name in ("value", "weight")), strict=True)
         return pl.Series(values.name, [reduced(reduction, *part) for part in parts], pl.Float64)

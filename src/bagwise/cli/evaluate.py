@@ -32,7 +32,7 @@ def run(
         table_format(output)
     if report is not None and report.suffix.lower() not in (".html", ".htm", ""):
         raise FileError(f"{report}: the report is a web page. End its name with .html.")
-    model, study, _ = prepare(request, with_context=not (request.group or request.time))
+    model, study, _ = prepare(request, with_context=True)
     (note if json else say)(str(study))
     splits = choose_splits(study, folds, request.seed, stratify=is_classifier(model), test_all=bool(output))
     result = Evaluation(cross_validate(model, study, splits, interval or COVERAGE, for_figures=bool(report)))

@@ -48,7 +48,7 @@ def run(output: Path, **options: Any) -> None:
 
 def prepare(request: Request, *, with_context: bool = False) -> tuple[Any, Study, dict[str, Any]]:
     """The estimator that suits the data, the data, and what a model file records of its columns."""
-    if not (request.target or request.repeats or request.counts):
+    if not request.label():
         raise FileError("Name the label with one of --target, --repeats and --counts.")
     reading = Reading.open(request)
     estimator = _estimator(reading)

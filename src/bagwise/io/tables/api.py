@@ -12,10 +12,11 @@ from typing import Any
 
 from bagwise.data.progress import log
 from bagwise.io.tables.sheet import FileError
+from bagwise.io.tables.studies.features import EXPECTED
 from bagwise.io.tables.studies.new_data import Saved, open_model
 from bagwise.io.tables.studies.reading import Reading
 from bagwise.io.tables.studies.request import Request
-from bagwise.io.tables.studies.study import Study, headline, uses
+from bagwise.io.tables.studies.study import Study, abridged, headline
 
 File = str | os.PathLike[str]
 
@@ -25,9 +26,11 @@ _CHOICES = {
     "channels": ("marker", "detector"),
     "compensation": ("auto", "off"),
 }
-_DEFAULTS = {
-    f.name: f.default for f in fields(Request) if f.name not in ("data", "legacy", "model_columns", "keep")
-}
+_OPTIONS = {f.name: f.default for f in fields(Request) if f.name not in ("data", "legacy", "model_columns")}
+# An option in a message, with the value that it may have there.
+_VALUE = r"'[^']*'|(?:point|comma|\w+-first|detector|off|mean|agreement|shift_jis|[12])\b"
+_MENTION = re.compile(rf"(?<![\w'/-])--([a-z-]+)(?: ({_VALUE}))?")
+_RENAMED = {"bag": "by=", "exact": "sampled=False", "sampled": "sampled=True", "classify": "classify=True"}
 
 
 def read_study(path: File, *, model: Any = None, **options: Any) -> Study:
@@ -58,7 +61,8 @@ def read_study(path: File, *, model: Any = None, **options: Any) -> Study:
     >>> study.X.columns, study.groups.tolist()
     (['Load'], [1, 0, 1])
     """
-    return _read(path, {"model": model, **options}, None)
+    with python_messages():
+        return Reading.open(_request(path, options), _saved(model)).study(with_context=True)
 
 
 def read_bags(
@@ -87,8 +91,7 @@ def read_bags(
     >>> bags.ids.tolist(), bags.sizes.tolist(), y.tolist()
     (['007', '7'], [2, 1], [5.0, 2.0])
     """
-    study = _read(path, {"by": by, "target": target, "labels": labels, **options}, "bag")
-    return study.X, study.y
+    return _read_items("bag", path, by=by, target=target, labels=labels, **options)
 
 
 def read_rows(path: File, target: Any = None, **options: Any) -> tuple[Any, Any]:
@@ -112,29 +115,18 @@ def read_rows(path: File, target: Any = None, **options: Any) -> tuple[Any, Any]
     >>> X["rebate"].to_list(), y.tolist()
     ([0.1, 0.25], [5.0, 4.0])
     """
-    study = _read(path, {"target": target, **options}, "row")
-    return study.X, study.y
+    return _read_items("row", path, target=target, **options)
 
 
 def in_python_terms(text: str) -> str:
     """A message that names options of the command line, with the arguments in their place."""
 
     def argument(match: re.Match[str]) -> str:
-        name = match[1].replace("-", "_")
-        if name not in _DEFAULTS and name != "interval":
+        if (name := match[1].replace("-", "_")) not in (*_OPTIONS, "interval"):
             return match[0]
-        special = {
-            "bag": "by=",
-            "exact": "sampled=False",
-            "sampled": "sampled=True",
-            "classify": "classify=True",
-        }
-        return special.get(name, f"{name}=") + (repr(match[2].strip(" '")) if match[2] else "")
+        return _RENAMED.get(name, f"{name}=") + (repr(match[2].strip("'")) if match[2] else "")
 
-    values = "|".join(
-        [*(value for values in _CHOICES.values() for value in values), "mean|agreement|shift_jis|[12]"]
-    )
-    return re.sub(rf"(?<![\w'/-])--([a-z-]+)( (?:'[^']*'|(?:{values})\b))?", argument, text)
+    return _MENTION.sub(argument, text)
 
 
 @contextmanager
@@ -158,17 +150,15 @@ def python_messages(wording: Callable[[str], str] = in_python_terms) -> Iterator
 def _request(path: File, options: dict[str, Any]) -> Request:
     given = {"bag" if name == "by" else name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
-        if name not in _DEFAULTS:
+        if name not in _OPTIONS:
             raise TypeError(f"There is no option {name!r}. help(bagwise.read_study) lists them.")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"{name} must be {' or '.join(map(repr, _CHOICES[name]))}, not {value!r}.")
-        if _DEFAULTS[name] == ():
+        if _OPTIONS[name] == ():
             given[name] = [value] if isinstance(value, str) else list(map(str, value))
     paths = {"data": path} | ({"labels": given["labels"]} if "labels" in given else {})
     if not all(isinstance(each, str | os.PathLike) for each in paths.values()):
-        raise TypeError(
-            "Expected the path of a file. Estimators and labeled_bags take data frames as they are."
-        )
+        raise TypeError("Expected the path of a file. Estimators and labeled_bags take data frames.")
     lookup(given.get("encoding", "ascii"))
     sampled = given.pop("sampled", "auto")
     given |= {} if sampled == "auto" else {"sampled" if sampled else "exact": True}
@@ -176,31 +166,27 @@ def _request(path: File, options: dict[str, Any]) -> Request:
     return Request(**given)
 
 
-def _read(path: File, options: dict[str, Any], noun: str | None) -> Study:
-    """With a `noun`, the study must be of such items, and `X` and `y` must hold all that was asked for."""
-    lost = {"bag": ("time", "replicate"), "row": ("time", "replicate", "group", "weight", "by")}.get(
-        str(noun), ()
-    )
+def _saved(model: Any) -> Saved | None:
+    if isinstance(model, str | os.PathLike):
+        return open_model(Path(model).expanduser())
+    return None if model is None else Saved("The model", model, {})
+
+
+@python_messages()
+def _read_items(noun: str, path: File, model: Any = None, **options: Any) -> tuple[Any, Any]:
+    """The `X` and `y` of a study of bags or of rows, which must hold all that was asked for."""
+    lost = ("time", "replicate") if noun == "bag" else ("time", "replicate", "group", "weight")
     if asked := [name for name in lost if options.get(name)]:
         raise TypeError(f"read_{noun}s returns only X and y, so it has no {asked[0]}=. Use read_study.")
-    with python_messages():
-        saved = None if (model := options.pop("model", None)) is None else Saved("The model", model, {})
-        saved = open_model(Path(model)) if isinstance(model, str | os.PathLike) else saved
-        request = _request(path, options)
-        is_told = request.bag or request.labels or request.target or (saved and saved.roles)
-        if noun == "bag" and request.data.is_dir() and not is_told:
-            request = replace(request, bag=["file"])
-        reading = Reading.open(request, saved, whole=noun == "row")
-        if noun not in (None, found := "bag" if reading.tables.keys else "row"):
-            raise FileError(
-                f"{path} is read as {found}s. Use read_{found}s{', or give --bag' * (found == 'row')}."
-            )
-        study = reading.study(with_context=noun is None and not (request.group or request.time))
-    left_out = [
-        f" Left out {names}."
-        for use, names in uses(study)
-        if use == "left out" and not names.endswith(("asked)", "adds it)"))
-    ]
-    if noun and (left_out or len(study.origin.skipped)):
-        log.warning(headline(study) + "".join(left_out))
-    return study
+    request, saved = _request(path, options), _saved(model)
+    says_how = request.bag or request.labels or request.label() or (saved and saved.roles)
+    if noun == "bag" and request.data.is_dir() and not says_how:
+        request = replace(request, bag=["file"])
+    reading = Reading.open(request, saved, whole=noun == "row")
+    if bool(reading.tables.keys) != (noun == "bag"):
+        raise FileError(f"{path}: read_bags needs the bag's id, so give --bag; and read_rows takes none.")
+    study = reading.study()
+    left_out = [f"{name} ({why})" for name, why in study.origin.left_out.items() if why not in EXPECTED]
+    if left_out or len(study.origin.skipped):
+        log.warning(headline(study) + f" Left out {abridged(left_out)}." * bool(left_out))
+    return study.X, study.y

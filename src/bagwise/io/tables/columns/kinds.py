@@ -45,9 +45,8 @@ def read_column(sheet: Sheet, name: str, kind: str | None = None, known: Sequenc
     if kind is None or kind_of(column) == kind:
         return column.alias(name)
     sheet.refuse(name, column.is_not_null(), f"is not a {kind}, as this column must be.")
-    return pl.Series(
-        name, [None] * len(column), {"date": dates.DATETIME, "duration": dates.DURATION}.get(kind, pl.Float64)
-    )
+    dtype = {"date": dates.DATETIME, "duration": dates.DURATION}.get(kind, pl.Float64)
+    return pl.Series(name, [None] * len(column), dtype)
 
 
 def read_amounts(sheet: Sheet, name: str) -> pl.Series:

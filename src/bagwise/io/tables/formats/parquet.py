@@ -11,25 +11,15 @@ from threading import Lock
 
 import polars as pl
 
-from bagwise.io.tables.sheet import Dialect, FileError, Sheet
+from bagwise.io.tables.sheet import Dialect, FileError, Sheet, Trait
 
 MAGIC = b"PAR1"
 
 _OFFSET = r"([-+])(\d\d):(\d\d)"
 _ANY_ZONE, _ANY_ZONE_LOCK = "POLARS_IGNORE_TIMEZONE_PARSE_ERROR", Lock()
 _DAYS, _MONTHS = "SUN MON TUE WED THU FRI SAT", "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
-_PERIOD_UNITS = {
-    "Y": "y",
-    "A": "y",
-    "Q": "q",
-    "M": "mo",
-    "W": "w",
-    "D": "d",
-    "H": "h",
-    "MIN": "m",
-    "T": "m",
-    "S": "s",
-}
+_PERIOD_UNITS = {"Y": "y", "Q": "q", "M": "mo", "W": "w", "D": "d", "h": "h", "min": "m", "s": "s"}
+_PERIOD_UNITS |= {"A": "y", "H": "h", "T": "m", "S": "s"}  # Before pandas 2.2.
 
 
 def is_parquet(path: Path) -> bool:
@@ -53,10 +43,8 @@ def open_parquet(path: Path, source: Path | bytes) -> Iterator[tuple[pl.LazyFram
                     os.environ[_ANY_ZONE] = "1"
                     undo.callback(os.environ.pop, _ANY_ZONE)
             frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
-            plain = [
-                _plain(pl.nth(j), dtype).alias(name)
-                for j, (name, dtype) in enumerate(frame.collect_schema().items())
-            ]
+            types = enumerate(frame.collect_schema().items())
+            plain = [_plain(pl.nth(j), dtype).alias(name) for j, (name, dtype) in types]
             described = json.loads(metadata.get("pandas", "{}")).get("columns", ())
             categorical = frozenset(str(c["name"]) for c in described if c["pandas_type"] == "categorical")
             yield frame.select(plain), categorical
@@ -67,9 +55,8 @@ def open_parquet(path: Path, source: Path | bytes) -> Iterator[tuple[pl.LazyFram
 def read_parquet(path: Path, source: Path | bytes, dialect: Dialect, n_rows: int | None = None) -> Sheet:
     with open_parquet(path, source) as (frame, categorical):
         cells = frame.slice(0, n_rows).collect()
-    return Sheet(
-        path, cells, lambda row: f"{path}, row {row + 1}", dialect, frozenset({"nulls"}), [], categorical
-    )
+    traits: frozenset[Trait] = frozenset({"nulls"})
+    return Sheet(path, cells, lambda row: f"{path}, row {row + 1}", dialect, traits, categorical=categorical)
 
 
 def _plain(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -86,12 +73,9 @@ def _plain(column: pl.Expr, dtype: pl.DataType) -> pl.Expr:
 
 def _period_start(ordinal: pl.Expr, frequency: str) -> pl.Expr:
     """pandas counts periods from 1970. A year, a quarter or a week may name the month or day that ends it."""
-    unit, _, end = frequency.upper().lstrip("0123456789").partition("-")
-    if unit not in _PERIOD_UNITS or frequency == "ms":
+    unit, _, end = frequency.lstrip("0123456789").partition("-")
+    if unit not in _PERIOD_UNITS:
         return ordinal
     shift = f"{_DAYS.index(end) // 4 - 10}d" if unit == "W" else f"{_MONTHS.index(end or 'DEC') // 4 - 11}mo"
-    return (
-        pl.datetime(1970, 1, 1)
-        .dt.offset_by(shift)
-        .dt.offset_by(ordinal.cast(pl.String) + _PERIOD_UNITS[unit])
-    )
+    origin = pl.datetime(1970, 1, 1).dt.offset_by(shift)
+    return origin.dt.offset_by(ordinal.cast(pl.String) + _PERIOD_UNITS[unit])

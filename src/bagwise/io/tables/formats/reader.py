@@ -79,9 +79,9 @@ def _as_utf8(path: Path, data: bytes, encoding: str | None) -> bytes:
         tried = [encoding] if encoding else ["utf-8", "windows-1252"]
         text = UnicodeDammit(data, user_encodings=tried)
         # Once those have failed, the library goes on to guess, and to replace what it cannot decode.
-        is_whole = not text.contains_replacement_characters and lookup(text.original_encoding or "ascii") in [
-            lookup(name) for name in (*tried, text.detector.sniffed_encoding) if name
-        ]
+        expected = [lookup(name) for name in (*tried, text.detector.sniffed_encoding) if name]
+        is_whole = lookup(text.original_encoding or "utf-8") in expected
+        is_whole &= not text.contains_replacement_characters
         data = (text.unicode_markup or "").encode()
     start = data[:4000].decode(errors="ignore")[:1000]
     if start.count("\0") > 20 or re.match(r"[^\n]*[\0-\x08]", start):

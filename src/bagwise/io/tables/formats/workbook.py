@@ -11,7 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVis
 
 from bagwise.io.tables.formats.layout import HEAD_ROWS, column_names, find_header, trim
 from bagwise.io.tables.names import counted, listing, match_name
-from bagwise.io.tables.sheet import Dialect, FileError, Sheet
+from bagwise.io.tables.sheet import Dialect, FileError, Sheet, Trait
 
 MAX_UNPACKED_BYTES = 2 << 30
 # How xlsx, ods and xls say that day numbers count from 1904.
@@ -35,15 +35,13 @@ def read_workbook(path: Path, data: bytes, dialect: Dialect) -> Sheet:
     header = find_header(head, place)
     names, body = column_names(head[header], f"{place}, row {header + 1}"), rows[header + 1 :]
     cells = pl.DataFrame([_column(name, [row[j] for row in body]) for j, name in enumerate(names, left)])
-    traits: Any = frozenset({"1904" if _FROM_1904.search(settings) else "1900"})
+    traits: frozenset[Trait] = frozenset({"1904" if _FROM_1904.search(settings) else "1900"})
     sheet = Sheet(path, cells, lambda row: f"{place}, row {header + 2 + row}", dialect, traits)
     if others and dialect.sheet is None:
-        sheet.notes.append(
-            f"{path}: read the sheet {page.name!r}, not {listing(others)}. --sheet chooses another."
-        )
-    if errors := [
-        (i, j) for i, row in enumerate(body) for j, cell in enumerate(row) if type(cell) is CellError
-    ]:
+        choice = f"read the sheet {page.name!r}, not {listing(others)}"
+        sheet.notes.append(f"{path}: {choice}. --sheet chooses another.")
+    errors = [(i, j) for i, row in enumerate(body) for j, cell in enumerate(row) if type(cell) is CellError]
+    if errors:
         i, j = errors[0]
         where, more = f"{sheet.locate(i)}, column {names[j - left]!r}", counted(len(errors), "such cell")
         sheet.notes.append(f"{where}: read {body[i][j].value} as a missing value ({more} in all).")

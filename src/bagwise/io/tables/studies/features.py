@@ -14,7 +14,8 @@ from bagwise.io.tables.studies.ids import COUNTER, FEWEST_ROWS, IdFinder, is_id,
 from bagwise.io.tables.studies.opening import Tables
 from bagwise.io.tables.studies.request import Request
 
-_AS_ASKED = "as asked"
+_AS_ASKED, _IN_LABELS = "as asked", "in the labels file; --covariates adds it"
+EXPECTED = (_AS_ASKED, _IN_LABELS)  # Reasons for leaving a column out that are no news to the user.
 
 
 @dataclass
@@ -57,43 +58,48 @@ def choose_features(
         set(select_columns(sheets, getattr(request, option), f"--{option}"))
         for option in ("features", "covariates", "drop", "categorical")
     )
-    parts = split_names(sheets, [*request.features, *request.covariates])
-    spelled = {sheet.find(part) for part in parts for sheet in sheets}
+    spelled = _spelled(tables, request, barred)
+    passed = {*barred, *roles, *points.bookkeeping} - spelled
+    named = (features | covariates) - passed - dropped
+    dropped |= own if (features - passed) & own else set()
+    finders = {sheet is points: IdFinder.of(tables, sheet) for sheet in sheets}
+    everything = {name for sheet in sheets for name in sheet.cells.columns}
+    # The order of shop_id means nothing, while that of floor_no may.
+    coded = {*filter(says_id, own - named), *categorical}.union(*(sheet.categorical for sheet in sheets))
+    for name in sorted(named | (everything - {*barred, *roles}), key=natural_key):
+        reason = _why_not(points, name, dropped) if name in own else _IN_LABELS
+        # A pattern is no reason to learn from text that names the items.
+        may_be_id, finder = name not in spelled and name not in categorical, finders[name in own]
+        if reason and name not in named:
+            choice.leave_out(name, reason, as_id=reason == _AS_ASKED and is_id(name))
+        elif may_be_id and (reason := finder.why_id(name, text_only=name in named)):
+            choice.leave_out(name, reason, as_id=name in own)
+        else:
+            choice.add(points, name, read_categories if name in coded else read_column)
+    # What is constant or empty in a sample, or in data to predict for, may not be so elsewhere.
+    for name, column in list(choice.typed.items()) if tables.scan is None and request.label() else ():
+        if name not in named and (reason := _why_useless(column)):
+            choice.leave_out(name, reason)
+    order = sorted(choice.left_out, key=lambda name: (name not in own, natural_key(name)))
+    choice.left_out = {name: choice.left_out[name] for name in order}
+    return choice if choice.typed else _last_resort(points, choice)
+
+
+def _spelled(tables: Tables, request: Request, barred: Collection[str]) -> set[str | None]:
+    """The columns that --features or --covariates names in full."""
+    parts = split_names(tables.sheets, [*request.features, *request.covariates])
+    spelled = {sheet.find(part) for part in parts for sheet in tables.sheets}
     if misused := [name for name in barred if name in spelled]:
         raise FileError(
             f"{tables.home(misused[0]).path}: {listing(misused)} cannot be a feature and also the label, the "
             "bag's id or the weight. Take it out of --features and --covariates."
         )
-    passed = {*barred, *roles, *points.bookkeeping} - spelled
-    named, only_named = (features | covariates) - passed - dropped, (features - passed) & own
-    finders = {sheet is points: IdFinder.of(tables, sheet) for sheet in sheets}
-    for name in sorted({name for sheet in sheets for name in sheet.cells.columns}, key=natural_key):
-        # The order of shop_id means nothing, while that of floor_no may.
-        is_category = name in categorical or (says_id(name) and name not in named)
-        is_category |= any(name in sheet.categorical for sheet in sheets)
-        if name not in named and (name in barred or name in roles):
-            continue
-        if name not in named and name not in own:
-            choice.leave_out(name, "in the labels file; --covariates adds it")
-        elif name not in named and (name in dropped or only_named):
-            choice.leave_out(name, _AS_ASKED, as_id=is_id(name))
-        elif name not in named and (reason := _why_unusable(points, name)):
-            choice.leave_out(name, reason)
-        # A pattern is no reason to learn from text that names the items.
-        elif name not in spelled | categorical and (
-            reason := finders[name in own].why_id(name, text_only=name in named)
-        ):
-            choice.leave_out(name, reason, as_id=name in own)
-        else:
-            choice.add(points, name, read_categories if is_category else read_column)
-            # What is constant or empty in a sample, or in data to predict for, may not be so elsewhere.
-            is_all = tables.scan is None and (request.target or request.repeats or request.counts)
-            if name not in named and is_all and (reason := _why_useless(choice.typed[name])):
-                choice.leave_out(name, reason)
-    return choice if choice.typed else _last_resort(points, choice)
+    return spelled
 
 
-def _why_unusable(sheet: Sheet, name: str) -> str | None:
+def _why_not(sheet: Sheet, name: str, dropped: Collection[str]) -> str | None:
+    if name in dropped:
+        return _AS_ASKED
     dtype = sheet.cells[name].dtype
     if dtype == pl.Binary or (isinstance(dtype, pl.List | pl.Array) and not dtype.inner.is_numeric()):
         return "neither numbers, dates nor words"

@@ -28,9 +28,8 @@ class Label:
         if self.form != "counts":
             return read_categories(sheet, name) if self.classes else read_amounts(sheet, name)
         counts = read_column(sheet, name, "number")
-        sheet.refuse(
-            name, (counts < 0) | (counts != counts.round()), "is not a count. Use whole numbers of 0 or more."
-        )
+        bad = (counts < 0) | (counts != counts.round())
+        sheet.refuse(name, bad, "is not a count. Use whole numbers of 0 or more.")
         return counts
 
     def present(self, columns: pl.DataFrame) -> pl.Series:
@@ -46,11 +45,7 @@ class Label:
             return bagwise.Counts(columns, None if self.classes else self._class_values())
         if self.form == "repeats" and self.classes:  # One labeller's Cat agrees with another's cat.
             cells = pl.concat(columns.get_columns()).to_frame("class")
-            classes = read_categories(
-                Sheet(Path(), cells, str),
-                "class",
-                cells["class"].filter(cells["class"] == "NA")[:1].to_list(),
-            )
+            classes = read_categories(Sheet(Path(), cells, str), "class", ["NA"])
             return bagwise.Repeats(classes.to_numpy().reshape(columns.width, -1).T)
         if self.form == "repeats" or columns.dtypes[0] == pl.List:
             return bagwise.Repeats(columns)
@@ -83,14 +78,11 @@ def describe_label(tables: Tables, request: Request) -> Label:
         columns = select_columns(tables.sheets, getattr(request, form), f"--{form}")
     except FileError as error:
         is_one_table = tables.labels is None or (request.labels == request.data and not request.labels_sheet)
-        hint = " For labels that lie elsewhere, give --labels or --labels-sheet."
-        raise FileError(
-            f"{error}{hint * (is_one_table and bool(tables.keys or request.data.is_dir()))}"
-        ) from None
+        is_in_doubt = is_one_table and bool(tables.keys or request.data.is_dir())
+        hint = " For labels that lie elsewhere, give --labels or --labels-sheet." * is_in_doubt
+        raise FileError(f"{error}{hint}") from None
     if not (names := tuple(name for name in columns if name not in tables.keys)):
-        raise FileError(
-            f"{tables.points.path}: {listing(tables.keys)} cannot be both the bag's id and the label."
-        )
+        raise FileError(f"{request.data}: {listing(tables.keys)} cannot be both the bag's id and the label.")
     sheet = tables.home(names[0])
     if form != "target" and len(names) < 2:
         raise FileError(f"{sheet.path}: --{form} needs several columns but matches only {listing(names)}.")
@@ -107,8 +99,5 @@ def describe_label(tables: Tables, request: Request) -> Label:
         return Label(names, form, kind == "category")
     # True and false are the classes of a bag. Anywhere else they count as 1 and 0.
     can_classify = bool(tables.keys) and form == "target" and len(names) == 1 and not request.replicate
-    return Label(
-        names,
-        form,
-        can_classify and sheet.cells[names[0]].cast(pl.String).str.contains("(?i)true|false").any(),
-    )
+    has_truths = sheet.cells[names[0]].cast(pl.String).str.contains("(?i)true|false").any()
+    return Label(names, form, can_classify and has_truths)

@@ -48,7 +48,7 @@ class Reading:
         cls, request: Request, saved: Saved | None = None, *, whole: bool = False, fair: bool = True
     ) -> "Reading":
         """The features are those of the `saved` model, if there is one. For the rest, see `open_tables`."""
-        named = [*request.target, *request.repeats, *request.counts]
+        named = request.label()
         others = [*named, *request.keep, *(name for role in _ROLES for name in getattr(request, role))]
         if saved is not None:
             request, tables, choice = open_for_model(saved, request, named, others, whole=whole, fair=fair)
@@ -64,9 +64,8 @@ class Reading:
         roles = {role: _role(tables, request, role, label) for role in _ROLES if getattr(request, role)}
         if saved is None:  # Dates carry the season and the trend, so the time stays a feature.
             barred = [*tables.keys, *label.columns, *roles.get("weight", ())]
-            choice = choose_features(
-                tables, request, barred, [*roles.get("group", ()), *roles.get("replicate", ())]
-            )
+            tied = [*roles.get("group", ()), *roles.get("replicate", ())]
+            choice = choose_features(tables, request, barred, tied)
         return cls(request, tables, label, roles, choice)
 
     @property
@@ -109,6 +108,7 @@ class Reading:
 
     def study(self, *, with_context: bool = False) -> Study:
         """The items that have any label that was asked for, in the order of the rows or of the ids."""
+        with_context &= not {"group", "time"} & set(self.roles)  # Those say how to split.
         context = dict(context_fields(self.tables, self.label.columns)) if with_context else {}
         targets = self._targets()
         roles = {
@@ -124,14 +124,13 @@ class Reading:
             study = replace(study, neighborhoods=cells[NEIGHBORHOOD].to_numpy())
         if context:
             columns = tuple(Column(field.name, kind) for field, kind in context.items())
-            study = replace(
-                study, context=Table(np.column_stack([values[field] for field in context]), columns)
-            )
+            numbers = np.column_stack([values[field] for field in context])
+            study = replace(study, context=Table(numbers, columns))
         if targets:
             study = self._labelled(study, pl.DataFrame(values[field] for field in targets))
-        return self._with_roles(
-            study, {role: [values[f][study.places] for f in roles[role]] for role in roles}
-        )
+        for role, fields in roles.items():
+            study = self._with_role(study, role, [values[field][study.places] for field in fields])
+        return study
 
     def _targets(self) -> list[Field]:
         tables, label, how = self.tables, self.label, self.request.aggregate
@@ -177,16 +176,14 @@ class Reading:
         study = study if present.all() else study.take(np.flatnonzero(present))
         return replace(study, origin=origin, y=self.label.values(labels.filter(present)))
 
-    def _with_roles(self, study: Study, roles: dict[str, list[pl.Series]]) -> Study:
-        for role, columns in roles.items():
-            for column in (column for column in columns if column.has_nulls()):
-                path, item = self.tables.home(column.name).path, study.name_of(column.is_null().arg_true()[0])
-                raise FileError(f"{path}, {item}, column {column.name!r}: the {role} is missing. Fill it in.")
-            values = index_rows(columns)[1].cast(pl.Int64) if role in ("group", "replicate") else columns[0]
-            study = replace(study, **{f"{role}s": values.to_numpy()})  # type: ignore[arg-type]
-            if role == "group" and study.has_bags:
-                study.X.attach(groups=pl.DataFrame(map(tightest, columns)))
-        return study
+    def _with_role(self, study: Study, role: str, columns: list[pl.Series]) -> Study:
+        for column in (column for column in columns if column.has_nulls()):
+            path, item = self.tables.home(column.name).path, study.name_of(column.is_null().arg_true()[0])
+            raise FileError(f"{path}, {item}, column {column.name!r}: the {role} is missing. Fill it in.")
+        if role == "group" and study.has_bags:
+            study.X.attach(groups=pl.DataFrame(map(tightest, columns)))
+        values: Any = index_rows(columns)[1].cast(pl.Int64) if role in ("group", "replicate") else columns[0]
+        return replace(study, **{f"{role}s": values.to_numpy()})
 
 
 def _role(tables: Tables, request: Request, role: str, label: Label) -> list[str]:

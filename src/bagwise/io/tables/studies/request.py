@@ -55,6 +55,9 @@ class Request(Dialect):
                 )
             object.__setattr__(self, "labels", self.data)
 
+    def label(self) -> list[str]:
+        return [*self.target, *self.repeats, *self.counts]
+
     def refuse_options_of_bags(self) -> None:
         """For data that turns out to be rows."""
         for option in ("labels_sheet", "labels", "classify", "aggregate", "sampled", "exact"):

@@ -83,21 +83,21 @@ class Study:
 
     def take(self, items: Ints) -> "Study":
         """The items at these positions."""
-        given = {name: value for name, value in vars(self).items() if value is not None and name != "origin"}
-        is_indexed = np.ndarray | pl.DataFrame
-        return replace(
-            self,
-            **{
-                k: v[items] if isinstance(v, is_indexed) or k == "y" else v.take(items)
-                for k, v in given.items()
-            },
-        )
+        parts = {name: _take(value, items) for name, value in vars(self).items() if name != "origin"}
+        return replace(self, **parts)
 
     def name_of(self, item: int) -> str:
         """An item as the user can find it: a row by its place in the file, and a bag by its id."""
         if self.origin.locate is None:
             return f"{self.noun} {listing([self.ids.row(item)])}"
         return self.origin.locate(int(self.places[item])).removeprefix(f"{self.origin.file}, ")
+
+
+def _take(values: Any, items: Ints) -> Any:
+    """Bags, tables and most frames `take` rows. For arrays that would mean entries."""
+    if hasattr(values, "take") and not isinstance(values, np.ndarray):
+        return values.take(items)
+    return None if values is None else values[items]
 
 
 def account(study: Study) -> dict[str, Any]:
@@ -147,9 +147,9 @@ def uses(study: Study) -> list[tuple[str, str]]:
         lines.append(("bags are", [kinds[study.X.sampled]]))
     lines.append(("classes", [f"{name} ({n:,})" for name, n in account(study).get("classes", {}).items()]))
     lines += [*((noun, by_kind[kind]) for kind, noun in _KINDS.items()), ("covariates", origin.covariates)]
-    left_out = [("left out", f"{_names(names)} ({reason})") for reason, names in by_reason.items()]
-    return [(use, _names(names)) for use, names in lines if names] + left_out
+    left_out = [("left out", f"{abridged(names)} ({reason})") for reason, names in by_reason.items()]
+    return [(use, abridged(names)) for use, names in lines if names] + left_out
 
 
-def _names(names: list[str], limit: int = 30) -> str:
+def abridged(names: list[str], limit: int = 30) -> str:
     return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")

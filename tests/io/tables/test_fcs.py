@@ -149,3 +149,11 @@ def test_a_saved_model_reads_files_as_it_was_taught(tubes, tmp_path, options):
     bags, _ = bagwise.read_bags(folder, **options)
     bagwise.save(bagwise.DistributionRidge().fit(bags, np.arange(6)), tmp_path / "model")
     assert_array_equal(bagwise.read_bags(folder, model=tmp_path / "model")[0].points, bags.points)
+
+
+@pytest.mark.parametrize("target", ["CD4", "Time"])
+def test_a_label_may_have_the_name_of_a_channel(tubes, target):
+    folder = tubes(*[fcs({"FL1:CD3": A, "FL2:CD4": B, "Time": A})] * 2)
+    (folder / "labels.csv").write_text(f"tube,{target}\n0,350\n1,900\n")
+    bags, y = bagwise.read_bags(folder, target=target)
+    assert ([column.name for column in bags.columns], y.tolist()) == (["CD3", "CD4"], [350, 900])

@@ -91,7 +91,7 @@ def open_tables(
 
 def _take_labels(request: Request, sheets: list[Sheet], label: Sequence[str]) -> Sheet | None:
     """The labels file. A folder's one table that alone has the `label` is one, and leaves the `sheets`."""
-    marked = [place for place, sheet in enumerate(sheets) if matching([sheet], label)]
+    marked = [place for place, sheet in enumerate(sheets) if {*matching([sheet], label)} - {*sheet.channels}]
     inside = sheets.pop(marked[0]).path if len(marked) == 1 < len(sheets) else None
     if (path := request.labels or inside) is None:
         return None

@@ -62,8 +62,12 @@ class Reading:
         log.info("Checking the columns")
         label = describe_label(tables, request)
         roles = {role: _role(tables, request, role, label) for role in _ROLES if getattr(request, role)}
-        if saved is None:  # Dates carry the season and the trend, so the time stays a feature.
-            barred = [*tables.keys, *label.columns, *roles.get("weight", ())]
+        if saved is None:
+            # A channel is no copy of a label in another file, such as a count of CD4 cells.
+            channels = tables.points.channels
+            copies = [n for n in label.columns if n not in channels or tables.home(n) is tables.points]
+            barred = [*tables.keys, *copies, *roles.get("weight", ())]
+            # Dates carry the season and the trend, so the time stays a feature.
             tied = [*roles.get("group", ()), *roles.get("replicate", ())]
             choice = choose_features(tables, request, barred, tied)
         return cls(request, tables, label, roles, choice)

@@ -50,7 +50,7 @@ def test_new_data_is_checked_and_never_gives_nan(model):
     with pytest.raises(ValueError, match=r"3 features, but \w+ is expecting 2"):
         fitted.predict(np.zeros((2, 4, 3)))
     strange = [[[1e300, -1e300], [0, 0]], [[np.nan, np.nan]], [[1.0, 0.0]]]
-    with pytest.warns(UnfamiliarDataWarning, match="gaps.*far outside") as caught:
+    with pytest.warns(UnfamiliarDataWarning, match="missing values.*far outside") as caught:
         table = fitted.predict_table(strange, above=1)
     assert len(caught) == 1
     assert np.abs(list(table.values())).max() < 50

@@ -14,6 +14,7 @@ from datetime import date, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -32,10 +33,13 @@ from bagwise import (
     properties,
 )
 from bagwise.cli import main as command_line
-from bagwise.io.models.file import FORMAT
+from bagwise.distribution.representations.base import PointMeans, Representation
+from bagwise.distribution.representations.registry import REPRESENTATIONS
+from bagwise.io.models.formats import FORMAT
 from bagwise.io.models.saved_types import HOMES, find_type
 from bagwise.multiobs import samplers
 from bagwise.multiobs.properties.statistics import Excess
+from bagwise.predictors.algebra import Apply
 from tests.model_files import records
 
 METHODS = ("predict", "predict_proba", "predict_interval", "predict_std", "predict_noise_std", "transform")
@@ -487,8 +491,12 @@ def command_cases():
     }
 
 
+def soft_maxima(study):
+    return Representation(PointMeans(Apply("exp"), study.sets.points.shape[1]), Apply("log"))
+
+
 def added_cases():
-    """With the types and fields that release 0.2.0 added to the format."""
+    """With the types and fields that only special data gives."""
     repeated, forward = (
         splitters.RepeatedKFold(n_splits=2, n_repeats=1, random_state=0),
         splitters.TimeSeriesSplit(3),
@@ -504,6 +512,7 @@ def added_cases():
             on_bags(ridge(), "x day", "shop_bags", target="growth"),
             before_saving=lambda model, X: setattr(model, "seen", X[:1].table()),
         ),
+        "added_pooling": on_bags(BagRegressor(effort="low"), "x", "few_bags", target="y"),
         "added_ridge_strata": on_bags(ridge(), "on", "shop_bags", target="sales"),
         "added_codes": on_bags(ridge(cv=splitters.LeavePOut(1)), "x code", integer_names=[7, 3], target="y"),
         "added_classifier": on_bags(
@@ -672,7 +681,10 @@ def main(names):
             write_basics(folder, Path(scratch))
         for name, case in cases().items():
             if not names or name in names:
-                write_case(folder / f"{name}.bagwise", case, *data[case.table], Path(scratch))
+                with patch.dict(
+                    REPRESENTATIONS, {"soft maxima": soft_maxima} if name == "added_pooling" else {}
+                ):
+                    write_case(folder / f"{name}.bagwise", case, *data[case.table], Path(scratch))
 
 
 if __name__ == "__main__":

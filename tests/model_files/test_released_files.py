@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn.base import BaseEstimator
 
 import bagwise
-from bagwise.io.models.file import FORMAT
+from bagwise.io.models.formats import FORMAT
 from bagwise.io.models.saved_types import HOMES, find_type
 from tests.model_files import records
 

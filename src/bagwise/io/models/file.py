@@ -15,7 +15,7 @@ from bagwise.io.models.codec import ARRAY_KINDS, Packer
 from bagwise.io.models.fitted import try_out
 from bagwise.io.models.formats import FORMAT, build_model
 from bagwise.io.models.saved_types import UnknownTypeError
-from bagwise.io.sheet import FileError
+from bagwise.io.tables.sheet import FileError
 
 MAX_JSON_BYTES = 64 << 20
 MAX_ARRAY_BYTES = 2 << 30

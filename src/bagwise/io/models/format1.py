@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.table import Column
 from bagwise.distribution.representations.base import Representation
 from bagwise.distribution.representations.codebook import Codebook
 from bagwise.distribution.representations.encoder import BagEncoder
@@ -209,9 +210,15 @@ def _layout(rows: RowEncoder) -> Features:
     return rows.features(np.zeros((1, len(rows.encoder.columns))))
 
 
-def read(tree: Any, arrays: Sequence[Array]) -> Any:
+def _in_hours(**fields: Any) -> Column:
+    """`bagwise fit` took durations in hours, which its columns must remember."""
+    return Column(**fields, unit="h" if fields["kind"] == "number" else "")
+
+
+def read(tree: Any, arrays: Sequence[Array], by_command: bool) -> Any:
     """The estimator that a tree of format 1 describes."""
-    model = Unpacker(arrays, lambda name: _RETIRED.get(name) or find_type(name)).unpack(tree)
+    builders = _RETIRED | ({"Column": _in_hours} if by_command else {})
+    model = Unpacker(arrays, lambda name: builders.get(name) or find_type(name)).unpack(tree)
     if tree["type"] == "MeanVarianceRegressor":
         model.model_ = _forecaster(model.model_, _layout(model.row_encoder_))
         vars(model).setdefault("small_bags_", None)

@@ -16,7 +16,7 @@ def build_model(header: dict[str, Any], arrays: Sequence[Array]) -> Any:
     if header["format"] == 1:
         from bagwise.io.models import format1
 
-        model = format1.read(header["model"], arrays)
+        model = format1.read(header["model"], arrays, by_command=bool(header["roles"]))
     else:
         model = Unpacker(arrays).unpack(header["model"])
     _warn_if_spoiled(model)

@@ -435,6 +435,7 @@ def property_cases():
     def without_function(model, X):
         """Only `fit` and `score` call the function, and a model can be saved once it is gone."""
         model.set_params(property=replace(model.property, function=None))
+        model.property_ = model.property
 
     p, two, hits = properties, ["fan", "partner"], {"counts": ["misses", "hits"], "values": [0, 1]}
     close = p.Expectation(lambda a, b: abs(a - b) < 0.1, low=0, high=1, ignores_shift=True)

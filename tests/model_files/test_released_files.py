@@ -24,7 +24,14 @@ TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
 
 
 # These are row models on bags with a missing value, a category or a date, from release 0.1.0.
-SPOILED = {"mean_variance_bags_mixed", "property_bags_codes", "property_bags_mixed", "property_of_bags"}
+SPOILED = {
+    "mean_variance_bags_mixed",
+    "mean_variance_bags_weighted",
+    "property_bags_weighted",
+    "property_bags_codes",
+    "property_bags_mixed",
+    "property_of_bags",
+}
 pytestmark = pytest.mark.filterwarnings("ignore:This .* was fitted by bagwise 0.1.0")
 
 

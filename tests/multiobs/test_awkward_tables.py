@@ -158,3 +158,11 @@ def test_any_splitter_fits_and_saves(make, cv, tmp_path):
     loaded = bagwise.load(tmp_path / "model")
     assert_array_equal(loaded.predict(X[:, :1]), model.predict(X[:, :1]))
     assert loaded.cv == [] or repr(loaded.cv) == repr(model.cv)
+
+
+@pytest.mark.parametrize("make", ROW_MODELS)
+def test_a_large_category_may_be_the_only_column(make):
+    rng, level = np.random.default_rng(0), np.arange(1500) % 50
+    X, means = pd.DataFrame({"shop": level.astype(str)}), rng.normal(0, 5, 50)[level]
+    predicted = make().fit(X, rng.normal(means)).predict(X)
+    assert np.abs(predicted - (means if make is MeanVarianceRegressor else 1)).mean() < 0.25

@@ -94,7 +94,7 @@ def test_replicates_are_dealt_out_once_each():
         (np.zeros((9, 1)), {"sampler": "best"}, "Unknown sampler 'best'"),
         (np.zeros((9, 1)), {"radius": -1}, "radius must"),
         (np.eye(9), {"sampler": "replicates"}, "No 2 rows have equal X"),
-        (pd.DataFrame({"dose": [1, 2, np.nan]}), {}, "'dose' has gaps"),
+        (pd.DataFrame({"dose": [1, 2, np.nan]}), {}, "'dose' has missing values"),
         (pd.DataFrame({"dose": [1, 2, np.inf]}), {}, "'dose' has an infinite"),
     ],
 )

@@ -52,7 +52,7 @@ def _standardize(labels: Floats) -> tuple[float, float]:
 def _suits_splines(task: Task) -> bool:
     return (
         _FEWEST_FOR_SPLINES <= len(task) < _MANY_POINTS
-        and len(task.features.views["coded"]) <= _WIDEST_FOR_SPLINES
+        and 0 < len(task.features.views["coded"]) <= _WIDEST_FOR_SPLINES
     )
 
 

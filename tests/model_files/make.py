@@ -227,6 +227,13 @@ def _with_new(training, n, new):
     return training, pl.concat([seen, new])
 
 
+def noisy_shops(n_rows, seed):
+    """Each shop has a noise of its own."""
+    shop, rng = np.arange(n_rows) % 14, np.random.default_rng(seed)
+    y = rng.normal(0, np.where(shop % 2, 0.1, 2)).round(3)
+    return pl.DataFrame({"shop": [f"s{k}" for k in shop], "x": rng.random(n_rows).round(3), "y": y})
+
+
 def tables():
     """For each name, the table to fit on and the table to ask about."""
     new_bags, new_rows, visits = bag_table([1, 2, 3, 5, 8, 14], 1), row_table(12, 2), row_table(16, 3)
@@ -246,6 +253,7 @@ def tables():
         "many_rows": _with_new(row_table(300, 12), 4, new_rows),
         "visits": _with_new(visits, 6, new_rows),
         "shops": _with_new(shop_table(168, 1, 14), 6, shop_table(8, 1, 15)),
+        "noisy_shops": _with_new(noisy_shops(168, 19), 6, noisy_shops(8, 20)),
         "few_shops": _with_new(shop_table(42, 1, 18), 6, shop_table(8, 1, 15)),
         "shop_bags": _with_new(shop_table(98, 4, 16), 2, shop_table(6, 2, 17)),
         "levels": (levels, levels[::7]),
@@ -508,6 +516,7 @@ def added_cases():
         "added_visits": on_rows(MeanVarianceRegressor(cv=2), "shop on", "shops", target="sales"),
         "added_shop_bags": on_bags(MeanVarianceRegressor(cv=repeated), "shop", "shop_bags", target="y"),
         "added_shops": on_rows(MeanVarianceRegressor(cv=2), "shop growth", "few_shops", target="y"),
+        "added_noisy_shops": on_rows(MeanVarianceRegressor(cv=2), "shop x", "noisy_shops", target="y"),
         "added_muted": on_rows(PropertyRegressor("std", cv=forward), "shop day", "shops", target="y"),
         "added_trend": replace(
             on_bags(ridge(), "x day", "shop_bags", target="growth"),

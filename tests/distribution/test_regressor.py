@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.model_selection import TimeSeriesSplit
 
 from bagwise import BagRegressor, Bags
 from bagwise.distribution.representations import encoder
@@ -112,3 +113,17 @@ def test_the_share_of_a_rare_category_among_hundreds_is_used():
     bags = Bags.from_rows(words.astype(str).reshape(-1, 1), np.arange(words.size) // 300)
     y = (words == 280).sum(axis=1) - (words == 250).sum(axis=1)
     assert BagRegressor(effort="low").fit(bags[:110], y[:110]).score(bags[110:], y[110:]) > 0.9
+
+
+def test_columns_that_only_some_forward_folds_confirm_are_fitted_without_inner_splits():
+    rng = np.random.default_rng(0)
+    y, points = rng.random(60), rng.normal(size=(60, 40, 3))
+    points[..., 1] = np.where(
+        rng.random((60, 40)) < y[:, None], np.abs(points[..., 0]), np.abs(points[..., 1])
+    )
+    points[..., 1] *= rng.choice([-1, 1], (60, 40))
+
+    model = BagRegressor(cv=TimeSeriesSplit(9)).fit(points, y)
+
+    assert "ridge on screened columns" in model.members_
+    assert model.score(points, y) > 0.5

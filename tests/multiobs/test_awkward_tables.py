@@ -166,3 +166,16 @@ def test_a_large_category_may_be_the_only_column(make):
     X, means = pd.DataFrame({"shop": level.astype(str)}), rng.normal(0, 5, 50)[level]
     predicted = make().fit(X, rng.normal(means)).predict(X)
     assert np.abs(predicted - (means if make is MeanVarianceRegressor else 1)).mean() < 0.25
+
+
+def test_agreement_follows_a_large_category_of_ten_rows_a_level():
+    rng = np.random.default_rng(0)
+    shop, a = rng.permutation(3000) % 300, rng.normal(size=3000)
+    chance = 1 / (1 + np.exp(-a - rng.normal(0, 4, 300)[shop]))
+    X = pd.DataFrame({"a": a, "shop": [f"s{k}" for k in shop]})
+
+    predicted = PropertyRegressor("agreement").fit(X, rng.random(3000) < chance).predict(X)
+
+    truth = chance**2 + (1 - chance) ** 2
+    assert abs(predicted.mean() - truth.mean()) < 0.04
+    assert np.corrcoef(predicted, truth)[0, 1] > 0.6

@@ -111,6 +111,10 @@ class Validation:
             self, n_items=len(positions), units=units, crossed=crossed, splits=splits, strata=strata
         )
 
+    def inner(self) -> "Validation":
+        """The plan for tuning within a fold's training items, where the first of forward splits has none."""
+        return self if self.splits else replace(self, splits=None)
+
     def _of_units(self, n_folds: int, blocks: Ints | None) -> Folds:
         if self.splits is not None:
             return _usable(self.splits)

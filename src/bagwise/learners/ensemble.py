@@ -38,8 +38,9 @@ def fit_members(task: Task, *stages: Mapping[str, Learner], verbose: bool = Fals
         shared = replace(task, earlier=dict(fits), n_jobs=n_threads // max(1, n_lanes))
 
         def fit(member: tuple[str, Learner], task: Task = shared) -> Fit | None:
-            report(verbose, f"Fitting {member[0]}")
-            return member[1](task)
+            found = member[1](task)
+            report(verbose and found is not None, f"Fitted {member[0]}")
+            return found
 
         found = in_lanes(fit, stage.items(), n_lanes)
         fits |= {name: each for name, each in zip(stage, found, strict=True) if each is not None}

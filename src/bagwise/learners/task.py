@@ -125,7 +125,8 @@ def in_each_fold(views: Collection[str], learner: Learner) -> Learner:
         def held_out(fold: int) -> Floats:
             train, test = task.folds[fold]
             part = replace(task, features=features.in_fold(fold)).take(train)
-            inner = learner(replace(part, folds=part.validation.folds()))
+            plan = part.validation.inner()
+            inner = learner(replace(part, validation=plan, folds=plan.folds()))
             predictor = constant(best_constant(part.y, part.weights)) if inner is None else inner.predictor
             return predictor.predict(features.values[test])
 

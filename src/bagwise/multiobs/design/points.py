@@ -70,7 +70,14 @@ class DesignPoints:
     def groups(self) -> Ints | None:
         return self.validation.units
 
+    def of_rows(self) -> Ints:
+        """Each row's point, or -1 for a row that has no part."""
+        points = np.full(len(self.table.values), -1)
+        points[self.label_rows] = self.sets.owners
+        return points
+
     def seen_as(self, features: Features) -> "DesignPoints":
+        """The same points with these features."""
         other = replace(self)
         vars(other)["features"] = features
         return other

@@ -30,7 +30,7 @@ from bagwise.multiobs.forecast.visited import Revisits, Visited
 from bagwise.predictors.algebra import Apply, Join, Select, added, affine, chain
 from bagwise.predictors.base import Predictor
 from bagwise.predictors.kernels import Drift
-from bagwise.runtime.threads import in_lanes
+from bagwise.runtime.threads import in_lanes, resolve_n_jobs
 from bagwise.uncertainty.disagreement import Disagreement, fit_disagreement
 from bagwise.uncertainty.errors import ErrorModel, cross_fit_errors
 
@@ -80,10 +80,7 @@ def _fit_mean(task: Task) -> tuple[Ensemble, CrossFit[Disagreement]]:
     """
     cautious = Boosting({"feature_fraction": 1, "feature_fraction_bynode": 0.7, "lambda_l2": 5})
     members = stages(
-        {
-            "kernel": GaussianProcess(),
-            "forest": with_effort(0.45, Forest()),
-        },
+        {"kernel": GaussianProcess(), "forest": with_effort(0.45, Forest())},
         {
             "boosting": correcting(["kernel"], cautious),
             "splines": only_if(_suits_splines, Splines(nested=True)),
@@ -148,62 +145,57 @@ def _fit_errors(
     return CrossFit(replace(fit.predictor, scale=chain(reader, fit.predictor.scale)), fit.held_out), revisits
 
 
+def _fit_errors_and_noise(
+    design: Design, points: DesignPoints, summary: Floats, smooth: Floats, tested: Bools, levels: Fit | None
+) -> tuple[ErrorModel, Revisits | None, Predictor | None]:
+    """The noise's targets need only the means, so they are made beside the model of the errors."""
+    at, n_threads = points.of_rows(), resolve_n_jobs(points.n_jobs)
+    n_lanes, plan = min(2, n_threads), design.validation
+    # The noise is learned from tested rows alone, and a split or two leave none of those to train on.
+    if len(points.folds) <= 2 and not tested.all():
+        plan = replace(plan, splits=None, forward=False)
+    means, each = np.c_[summary[:, 0], smooth][at], n_threads // n_lanes
+    excess = np.zeros(len(at)) if levels is None else levels.detail.excess[at]
+    slower = replace(points, n_jobs=each).seen_as(points.features)
+    jobs: list[Callable[[], Any]] = [
+        partial(_fit_errors, design, slower, summary, tested, levels),
+        partial(study_noise, replace(design, validation=plan), means, tested[at], excess, each),
+    ]
+    (errors, revisits), study = in_lanes(lambda job: job(), jobs, n_lanes)
+    more = np.c_[summary[:, 0], np.log(errors.held_out)][at]
+    return errors.predictor, revisits, study and fit_noise(study[0], study[1], more, n_threads)
+
+
 def fit_forecaster(
     design: Design, n_jobs: int, verbose: bool
 ) -> tuple[CrossFit[Forecaster], dict[str, float]]:
     """The models, with each row's held-out mean; and the members' shares of the mean."""
     rows, (center, unit) = design.rows, _standardize(design.labels.labels[:, 0])
     design = replace(design, labels=replace(design.labels, labels=(design.labels.labels - center) / unit))
-    points, at = pool_runs(design, n_jobs), np.full(len(rows.values), -1)
-    at[points.label_rows], codes = points.sets.owners, in_order(design.points[points.rows])
+    points = pool_runs(design, n_jobs)
     report(verbose, f"Fitting the mean at {len(points):,} design points")
+    task, codes = points.task(points.mean(points.sets.labels[:, 0])), in_order(design.points[points.rows])
     # Runs of one point share whatever no curve explains, so they are not several witnesses to a curve.
-    task = replace(
-        points.task(points.mean(points.sets.labels[:, 0])),
-        blocks=codes if codes.max() + 1 < len(codes) else None,
-    )
-    task, levels = level_effects(for_later_items(task, steady=False)[0])
+    task = replace(task, blocks=codes if codes.max() + 1 < len(codes) else None)
+    task, muting = for_later_items(task, steady=False)
+    task, levels = level_effects(task)
     offsets = np.zeros(task.y.shape) if levels is None else levels.held_out
     ensemble, disagreement = _fit_mean(replace(task, y=task.y - offsets))
-    process, known = ensemble.fits["kernel"], ~np.isnan(ensemble.held_out[:, 0])
-    disagreement.held_out[~known] = disagreement.held_out[known].mean(axis=0)
-    summary = np.hstack([task.filled(ensemble) + offsets, disagreement.held_out])
+    process, tested = ensemble.fits["kernel"], ~np.isnan(ensemble.held_out[:, 0])
+    disagreement.held_out[~tested] = disagreement.held_out[tested].mean(axis=0)
+    summary, smooth = (
+        np.c_[task.filled(ensemble) + offsets, disagreement.held_out],
+        task.filled(process) + offsets,
+    )
 
     report(verbose, "Calibrating its errors, and telling the noise from them")
-    means = np.c_[summary[:, 0], task.filled(process) + offsets][at]
-    excess = np.zeros(len(at)) if levels is None else levels.detail.excess[at]
-    # The noise is learned from tested rows alone, and a split or two leave none of those to train on.
-    plan = (
-        design.validation
-        if len(points.folds) > 2 or known.all()
-        else replace(design.validation, splits=None, forward=False)
+    errors, revisits, noise = _fit_errors_and_noise(design, points, summary, smooth, tested, levels)
+    mean = chain(
+        muting, ensemble.predictor if levels is None else added(ensemble.predictor, levels.predictor)
     )
-    n_lanes = min(2, n_jobs)
-    jobs: list[Callable[[], Any]] = [
-        partial(
-            _fit_errors,
-            design,
-            replace(points, n_jobs=n_jobs // n_lanes).seen_as(points.features),
-            summary,
-            known,
-            levels,
-        ),
-        partial(study_noise, replace(design, validation=plan), means, known[at], excess, n_jobs // n_lanes),
-    ]
-    (errors, revisits), study = in_lanes(lambda job: job(), jobs, n_lanes)
-    first = first_of(codes)
-    model = Forecaster(
-        center,
-        unit,
-        ensemble.predictor if levels is None else added(ensemble.predictor, levels.predictor),
-        disagreement.predictor,
-        errors.predictor,
-        chain(Select(task.features.views["dense"]), Drift(process.detail.predictor)),
-        Visited.record(rows.values[points.rows[first]], summary[first, 1:], revisits),
-        None
-        if study is None
-        else fit_noise(study[0], study[1], np.c_[summary[:, 0], np.log(errors.held_out)][at], n_jobs),
-        rows.values[points.rows[spread_positions(len(points), _N_DONORS, task.seed)]],
-    )
-    held_out = np.append(np.where(known, summary[:, 0], np.nan), np.nan)[at[design.originals], None]
-    return CrossFit(model, center + unit * held_out), ensemble.shares
+    drift = chain(Select(task.features.views["dense"]), Drift(process.detail.predictor))
+    visited = Visited.record(rows.values[points.rows[first := first_of(codes)]], summary[first, 1:], revisits)
+    donors = rows.values[points.rows[spread_positions(len(points), _N_DONORS, task.seed)]]
+    model = Forecaster(center, unit, mean, disagreement.predictor, errors, drift, visited, noise, donors)
+    held_out = np.append(np.where(tested, summary[:, 0], np.nan), np.nan)[points.of_rows()[design.originals]]
+    return CrossFit(model, center + unit * held_out[:, None]), ensemble.shares

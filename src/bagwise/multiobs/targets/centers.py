@@ -14,16 +14,16 @@ from bagwise.learners.features import Features
 from bagwise.learners.linear.softmax import softmax_regression
 from bagwise.learners.process.fitting import GaussianProcess
 from bagwise.learners.registry import stages
-from bagwise.learners.splines.learner import Splines
+from bagwise.learners.splines.learner import Splines, level_effects
 from bagwise.learners.task import Fit, Task, only_if, with_effort
 from bagwise.learners.trees.boosting import Boosting, Stopping
 from bagwise.multiobs.design.points import MANY_POINTS, DesignPoints
 from bagwise.multiobs.properties.label_sets import LabelSets
-from bagwise.predictors.algebra import Apply, Clip, Join, Linear, Power, Select, affine, chain
+from bagwise.predictors.algebra import Apply, Clip, Join, Linear, Power, Select, affine, chain, extended
 from bagwise.predictors.base import Predictor
 
 _PROBE_POINTS, _FEW_POINTS = 30_000, 2000
-_MAX_DIRECTIONS, _MAX_CLASSES = 8, 64
+_MAX_DIRECTIONS, _MAX_CLASSES, _CLASSES_WITH_EFFECTS = 8, 64, 8
 # No Gaussian process is tried on more columns than this.
 WIDE = 100
 _PROCESS = with_effort(0.5, GaussianProcess())
@@ -116,6 +116,18 @@ def _fit_mean(points: DesignPoints, task: Task) -> Ensemble:
     return blend_members(task, fit_members(task, *members), baseline=["splines"])
 
 
+def _fit_classes(task: Task) -> Fit:
+    """Multinomial regression, on the columns and on large categories' effects on the commonest classes."""
+    found = (level_effects(replace(task, y=y[:, None]))[1] for y in task.y.T[:-1][:_CLASSES_WITH_EFFECTS])
+    if not (effects := [fit for fit in found if fit is not None]):
+        return softmax_regression(task)
+    values = np.hstack([task.filled(fit) for fit in effects])
+    standard = affine(1 / values.std(axis=0).clip(min=1e-3))
+    fit = softmax_regression(replace(task, features=task.features.joined(standard.predict(values))))
+    more = extended(chain(Join(tuple(each.predictor for each in effects)), standard))
+    return replace(fit, predictor=chain(more, fit.predictor))
+
+
 def _class_shares(sets: LabelSets) -> Floats:
     """Each point's shares of the commonest classes, most common first; the last column holds any others."""
     codes = sets.labels[:, 0].astype(np.int64)
@@ -188,7 +200,7 @@ class Centers:
     def full(self) -> Center:
         """The best model."""
         if self.fitted is None and self.classes:
-            self.fitted = self._center([softmax_regression(self.points.task(self.means))])
+            self.fitted = self._center([_fit_classes(self.points.task(self.means))])
         elif self.fitted is None:
             tasks = (
                 replace(self.points.task(y), earlier={"splines": fit})

@@ -15,6 +15,19 @@ REGRESSION = {
     "chem97": "RMSE",
 }
 CLASSIFICATION = ("musk1", "musk2", "elephant", "fox", "tiger")
+FURTHER = {
+    "qm7_pairs": "MAE",
+    "chembl1862_conformers": "RMSE",
+    "kidney_glomeruli_age": "RMSE",
+    "matbench_phonons": "MAE",
+    "matbench_jdft2d": "MAE",
+    "matbench_glass": "balanced accuracy",
+    **dict.fromkeys(
+        ["newsgroups1", "cyto_hvtn", "tcr_lung", "brown_creeper", "corel_african", "mutagenesis1"], "AUC"
+    ),
+    "kidney_tubules_egfr": "balanced accuracy",
+    "japanese_vowels": "balanced accuracy",
+}
 
 
 def load(folder, name):
@@ -25,6 +38,14 @@ def load(folder, name):
     bags, folds = labeled_bags(points, "bag", "fold", weight=weight, labels=labels.select("bag", "fold"))
     by_bag = dict(labels.select("bag", "label").iter_rows())
     return bags, np.array([by_bag[bag] for bag in bags.ids.tolist()]), folds.astype(int)
+
+
+def held_out_sets(folder, name, folds):
+    """The source's own test set where it has one, and else the folds; of the largest set, only the first."""
+    labels = pl.read_csv(Path(folder, "bags", f"{name}.labels.csv"), infer_schema_length=None).sort("bag")
+    if "split" in labels.columns:
+        return [(labels["split"] == "test").to_numpy()]
+    return [folds == k for k in range(1 if name == "qm7_pairs" else 5)]
 
 
 def error(metric, predicted, y):

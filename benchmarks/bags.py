@@ -10,6 +10,7 @@ import polars as pl
 from sklearn.cluster import KMeans
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import GroupKFold, PredefinedSplit
 
 from bagwise import BagClassifier, BagRegressor, Bags, DistributionRidge, UnfamiliarDataWarning
@@ -34,6 +35,27 @@ def regression(data):
         ratios.append(ours / peers[0])
         print_row(f"{name}, {metric}", *(f"{e:.4g}" for e in (ours, *peers)), ours / min(peers), ratios[-1])
     print(f"\nGeometric mean against stats + trees: {np.exp(np.log(ratios).mean()):.3f}")
+
+
+def scored(metric, model, bags, y):
+    if metric == "AUC":
+        return roc_auc_score(y, model.predict_proba(bags)[:, 1])
+    if metric == "balanced accuracy":
+        return balanced_accuracy_score(y, model.predict(bags))
+    return tasks.error(metric, model.predict(bags), y)
+
+
+def further_sets(data):
+    print_header("Set", "bagwise", "stats + trees", "The leading member in the last fit")
+    for name, metric in tasks.FURTHER.items():
+        (bags, y, folds), classify, found = tasks.load(data, name), metric not in ("MAE", "RMSE"), []
+        loss = "absolute_error" if name.startswith("matbench") else "squared_error"
+        for test in tasks.held_out_sets(data, name, folds):
+            models = BagClassifier() if classify else BagRegressor(loss=loss), StatsAndTrees(classify)
+            found.append([scored(metric, m.fit(bags[~test], y[~test]), bags[test], y[test]) for m in models])
+        print_row(
+            f"{name}, {metric}", *(f"{e:.4g}" for e in np.mean(found, axis=0)), next(iter(models[0].members_))
+        )
 
 
 def settings(data):
@@ -201,6 +223,7 @@ def intervals(data):
 
 SECTIONS = (
     regression,
+    further_sets,
     settings,
     fit_time,
     classification,

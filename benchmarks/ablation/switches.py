@@ -92,11 +92,11 @@ SWITCHES = {
     "Properties: roots": (without("multiobs.components", "roots"), "heavy noise|tied/(diam|fli|calif)"),
     "Splines: finer knots": (off("learners.splines.basis.Basis.refine_curves", False), "fast variance"),
     "Splines: pooled lines": (
-        off("learners.splines.fitting._Fit.pool_lines", False),
+        off("learners.splines.fitting.PenalisedFit.pool_lines", False),
         "many small",
     ),
     "Splines: pruning": (
-        off("learners.splines.fitting._Fit.prune", False),
+        off("learners.splines.fitting.PenalisedFit.prune", False),
         "variances/flat.*flat|forms/(var|gini)",
     ),
     "Guard: copies": (

@@ -193,6 +193,13 @@ def test_point_scores_follow_the_files_rows_and_average_to_the_prediction(plots,
     assert_allclose(means, bagwise_run("predict", plots.model, data).table["prediction"], rtol=1e-4)
 
 
+def test_points_predictions_are_those_of_the_model_in_python(plots, bagwise_run):
+    table = bagwise_run("explain", plots.model, plots.points, "--predictions").table
+    bags, _ = bagwise.read_bags(plots.points, by="plot")
+    expected = np.concatenate(bagwise.load(plots.model).predict_points(bags))
+    assert_allclose(table["prediction"].to_numpy()[bags.rows], expected, rtol=1e-4, atol=1e-6)
+
+
 def test_the_column_that_matters_has_the_largest_share(plots, runs, bagwise_run):
     of_rows = bagwise_run("explain", runs.model, runs.data).table
     of_bags = bagwise_run("explain", plots.model, plots.points, "--by", "column").table

@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import expit
 from scipy.stats import norm
+from sklearn.model_selection import KFold
 
 from bagwise.data.splits import make_folds
 from bagwise.learners.blending import blend_weights, fit_blend, fit_credibility
@@ -57,3 +58,13 @@ def test_credibility_is_the_posterior_from_normal_likelihoods():
     units = np.arange(50).repeat(4)
     copied = (guess[units], constant[units], y[units], np.ones(200), make_folds(200, groups=units), units)
     assert fit_credibility(*copied).predictor == pytest.approx(belief)
+
+
+def test_one_folds_confident_errors_do_not_undo_the_others_evidence():
+    y, folds = np.eye(2)[np.arange(60) % 2], list(KFold(5).split(np.arange(60)))
+    held_out = y.clip(1e-6, 1 - 1e-6)
+    held_out[:6] = 1 - held_out[:6]
+
+    belief = fit_credibility(held_out, np.full((60, 2), 0.5), y, np.ones(60), folds, loss="log").predictor
+
+    assert 0.85 < belief < 0.95

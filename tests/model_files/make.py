@@ -51,6 +51,7 @@ CALLS = (
     ("predict_table", {"coverage": 0.8, "above": 0.5}),
     ("get_feature_names_out", {}),
     ("explain", {}),
+    ("predict_points", {}),
     ("column_importances", {}),
     ("profile", {"share": 0.23, "output": 0}),
     ("score", {}),
@@ -234,6 +235,18 @@ def noisy_shops(n_rows, seed):
     return pl.DataFrame({"shop": [f"s{k}" for k in shop], "x": rng.random(n_rows).round(3), "y": y})
 
 
+def decided(n_bags, seed):
+    """In each bag one point or none lies far out, which is its class; its `total` sums over the points."""
+    rng, bag = np.random.default_rng(seed), np.arange(n_bags).repeat(4 + np.arange(n_bags) % 13)
+    x, z = rng.normal(size=(2, len(bag)))
+    marked = (np.diff(bag, prepend=-1) > 0) & (bag % 2 == 1)
+    # The far point is usual in each column, and unusual only in the two together.
+    x, z = np.where(marked, 1.3, x), np.where(marked, -1.3, x + z / 5)
+    table = {"bag": bag + 1000 * seed, "x": x, "z": z, "high": bag % 2 == 1}
+    table["widest"] = np.maximum.reduceat(x - z, np.flatnonzero(np.diff(bag, prepend=-1)))[bag]
+    return _rounded(pl.DataFrame(table | {"total": 9 + np.bincount(bag, np.abs(table["x"]))[bag]}))
+
+
 def tables():
     """For each name, the table to fit on and the table to ask about."""
     new_bags, new_rows, visits = bag_table([1, 2, 3, 5, 8, 14], 1), row_table(12, 2), row_table(16, 3)
@@ -256,6 +269,7 @@ def tables():
         "noisy_shops": _with_new(noisy_shops(168, 19), 6, noisy_shops(8, 20)),
         "few_shops": _with_new(shop_table(42, 1, 18), 6, shop_table(8, 1, 15)),
         "shop_bags": _with_new(shop_table(98, 4, 16), 2, shop_table(6, 2, 17)),
+        "decided": _with_new(decided(40, 21), 2, decided(6, 22)),
         "levels": (levels, levels[::7]),
         "full_levels": (full_levels, full_levels[::151]),
     }
@@ -523,6 +537,9 @@ def added_cases():
             before_saving=lambda model, X: setattr(model, "seen", X[:1].table()),
         ),
         "added_pooling": on_bags(BagRegressor(effort="low"), "x", "few_bags", target="y"),
+        "added_rare_points": on_bags(BagClassifier(effort="low", cv=3), "x z", "decided", target="high"),
+        "added_maximum": on_bags(BagRegressor(effort="low", cv=2), "x z", "decided", target="widest"),
+        "added_total": on_bags(BagRegressor(effort="low", cv=2), "x z", "decided", target="total"),
         "added_ridge_strata": on_bags(ridge(), "on", "shop_bags", target="sales"),
         "added_codes": on_bags(ridge(cv=splitters.LeavePOut(1)), "x code", integer_names=[7, 3], target="y"),
         "added_classifier": on_bags(

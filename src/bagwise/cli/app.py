@@ -173,6 +173,8 @@ def _add_explain(parser: ArgumentParser) -> None:
     _add_use(parser)
     text = "a score for each point (the default for bags), or a share for each column"
     parser.add_argument("--by", choices=("point", "column"), help=text)
+    text = "add each point's own prediction: within the label's range, or its part of a total"
+    parser.add_argument("--predictions", action="store_true", help=text)
     _add_reading(parser, scheduler=False)
 
 

@@ -20,28 +20,37 @@ from bagwise.io.tables.studies.reading import Reading
 from bagwise.io.tables.studies.request import Request
 
 
-def run(model: Path, output: Path | None, by: str | None, **options: Any) -> None:
+def run(model: Path, output: Path | None, by: str | None, predictions: bool, **options: Any) -> None:
     saved = open_predictor(model, request := Request(**options), output)
     by_point = by == "point" or (by is None and hasattr(saved.model, "explain"))
     if by_point and not hasattr(saved.model, "explain"):
         raise FileError(
             f"{model} holds a {type(saved.model).__name__}, which scores no points. Use --by column."
         )
+    if predictions and not (by_point and hasattr(saved.model, "predict_points")):
+        raise FileError("--predictions needs --by point, and a BagRegressor or a BagClassifier.")
     reading = Reading.open(request, saved, whole=by_point)
     keep = select_columns(reading.tables.sheets, request.keep, "--keep")
-    deliver([_points(saved, reading, keep) if by_point else _columns(saved.model, reading)], output)
+    deliver(
+        [_points(saved, reading, keep, predictions) if by_point else _columns(saved.model, reading)], output
+    )
 
 
-def _points(saved: Saved, reading: Reading, keep: list[str]) -> pl.DataFrame:
+def _points(saved: Saved, reading: Reading, keep: list[str], predictions: bool) -> pl.DataFrame:
     """A score for each row of the file, in the file's order."""
     model, sheet = saved.model, reading.tables.points
     of_bags = {name: Field(name, read_kept) for name in keep if name not in sheet.cells.columns}
     bags, ids, values = reading.items(list(of_bags.values()))
     progress(f"Scoring {sheet.cells.height:,} points")
-    of_points = np.concatenate(model.explain(bags))
-    # A row without any value is no point, and has no score.
-    scores = np.full((sheet.cells.height, *of_points.shape[1:]), np.nan, of_points.dtype)
-    scores[bags.rows] = of_points
+    table = {}
+    for name, method in {
+        "score": "explain",
+        **({"prediction": "predict_points"} if predictions else {}),
+    }.items():
+        of_points = np.concatenate(getattr(model, method)(bags))
+        # A row without any value is no point, and has no score.
+        table[name] = np.full((sheet.cells.height, *of_points.shape[1:]), np.nan, of_points.dtype)
+        table[name][bags.rows] = of_points
     owners = index_rows([read_bag_ids(sheet, key) for key in reading.tables.keys])[1].to_numpy()
     kept = (values[of_bags[name]][owners] if name in of_bags else read_kept(sheet, name) for name in keep)
     number = pl.DataFrame({"bag": owners}).select(point=pl.int_range(1, pl.len() + 1).over("bag")).to_series()
@@ -50,7 +59,7 @@ def _points(saved: Saved, reading: Reading, keep: list[str]) -> pl.DataFrame:
     names = getattr(model, "classes_", saved.roles.get("labels", ()))
     return side_by_side(
         [*ids[owners], *map(tightest, kept)],
-        [number, *(column.fill_nan(None) for column in as_columns({"score": scores}, names))],
+        [number, *(column.fill_nan(None) for column in as_columns(table, names))],
     )
 
 

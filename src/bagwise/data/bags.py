@@ -157,6 +157,7 @@ class Bags:
                 "Correct it, or use NaN for a missing value."
             )
         self.weights = None if weights is None else self._normalised(weights)
+        self.mean_weights = None if weights is None else np.add.reduceat(weights, self.offsets[:-1]) / sizes
         self.sampled = are_sampled(sampled, sizes, self.effective_sizes)
 
     def _normalised(self, weights: Floats) -> Floats:
@@ -209,6 +210,11 @@ class Bags:
         if self.weights is None:
             return self.sizes.astype(float)
         return 1 / np.add.reduceat(self.weights**2, self.offsets[:-1])
+
+    @property
+    def masses(self) -> Floats:
+        """The sum of each bag's weights as they were given; without any, its size."""
+        return self.sizes * (1.0 if self.mean_weights is None else self.mean_weights)
 
     @property
     def width(self) -> int:
@@ -282,6 +288,7 @@ class Bags:
         part.points, part.offsets, part.ids = self.points[points], offsets_of(sizes), self.ids[bags]
         part.lineage = Lineage(self.lineage.ids, tuple(earlier[bags] for earlier in self.lineage.positions))
         part.weights = None if self.weights is None else self.weights[points]
+        part.mean_weights = None if self.mean_weights is None else self.mean_weights[bags]
         part.whole_latest = None if self.whole_latest is None else self.whole_latest[bags]
         part.rows = None if self.rows is None else self.rows[points]
         part.groups = None if self.groups is None else self.groups[bags]

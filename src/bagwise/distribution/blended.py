@@ -1,6 +1,6 @@
 """What `BagRegressor` and `BagClassifier` share: an ensemble for each size bracket."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,53 +10,31 @@ from sklearn.utils.validation import check_is_fitted
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.progress import report
-from bagwise.data.segments import spread_positions
 from bagwise.data.source import BagSource, as_source
 from bagwise.distribution.base import BagEstimator, check_choice
 from bagwise.distribution.brackets import Bracket, bracket_sizes, bracket_weights, brackets
 from bagwise.distribution.explanation import ExplainMixin
-from bagwise.distribution.influence import influences
-from bagwise.distribution.representations.base import Labelled
+from bagwise.distribution.influence import influences, lone_predictions
+from bagwise.distribution.point_predictions import point_support, within
 from bagwise.distribution.representations.encoder import BagEncoder
-from bagwise.distribution.representations.points import dense_sets, in_memory, size_cap
+from bagwise.distribution.representations.points import in_memory
 from bagwise.distribution.representations.registry import plan_encoder
-from bagwise.distribution.representations.statistics import BagStatistics, plan_statistics
+from bagwise.distribution.representations.statistics import plan_statistics
 from bagwise.distribution.stack import StackFit, fit_stack
+from bagwise.distribution.survey import Survey
+from bagwise.distribution.totals import Totals
 from bagwise.distribution.training import Training
-from bagwise.learners.crossfit import HoldOut, standardize, unit_weights
+from bagwise.kernels.runs import PointSets
+from bagwise.learners.crossfit import unit_weights
 from bagwise.learners.features import Features
-from bagwise.learners.linear.ridge import fit_ridge
 from bagwise.learners.task import Task
 from bagwise.runtime.threads import one_blas_thread
 
 _EFFORTS = {"low": 0.4, "medium": 1.0, "high": 3.0}
 _MANY_BAGS = 20_000
-# Representations are learned, and brackets are fitted, on at most this many bags and values.
-_SOME_BAGS, _SOME_CELLS, _BRACKET_POINTS = 2000, 2**20, 2048
+_BRACKET_POINTS = 2048
 # A bracket always tries these members, and any other that has this much weight on whole bags.
 _ALWAYS, _EARNED = ("ridge on statistics", "ridge on screened columns", "lasso", "forest"), 0.1
-
-
-def _survey(
-    statistics: BagStatistics, some: Bags, sizes: Ints, positions: Ints, task: Task, owner: str
-) -> tuple[Labelled, bool]:
-    """`some` bags with what a linear model of their statistics misses; whether it needs their `sizes`.
-
-    Those are the counts of points. An effective size also says how a sample's weights happened to fall.
-    """
-    encoder, rows = BagEncoder(statistics).fit(some, some, owner, 1)
-    y, weights, size = task.y[positions], task.weights[positions], encoder.statistics.of_kind("log size")
-    hold_out = HoldOut.of(task.validation).subset(positions, len(task))
-    rows[:, size] = standardize(np.log(sizes)[:, None], weights)[0]
-    fit = fit_ridge(rows, y, weights, hold_out)
-    rows[:, size] = 0
-    size_is_signal = len(size) > 0 and fit.error < 0.8 * fit_ridge(rows, y, weights, hold_out).error
-    cap = size_cap(some.sizes, _SOME_CELLS // len(statistics.encoder.dense_sources))
-    sets = dense_sets(statistics.encoder, some.sample(cap, statistics.seed), owner)
-    trains = [np.isin(positions, train) for train, _ in task.folds]
-    return Labelled(
-        sets, y, np.nan_to_num(y - fit.held_out), weights, hold_out.groups, trains
-    ), size_is_signal
 
 
 def _within_sizes(encoder: BagEncoder, rows: Floats) -> BagEncoder:
@@ -69,6 +47,8 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
     effort: str
     n_jobs: int | None
     verbose: bool
+    # Files from before there were totals have none.
+    totals_: Totals | None = None
 
     @one_blas_thread()
     def _fit_stacks(self, data: Training, y: Floats, loss: str) -> list[StackFit]:
@@ -81,19 +61,25 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
         )
         report(self.verbose, f"Summarising {n:,} bags of {source.sizes.sum():,} points")
         statistics, sample = plan_statistics(source, seed, y=y, weights=weights)
-        positions = spread_positions(n, _SOME_BAGS, seed)
-        some = sample if len(positions) == n else sample.take(positions)
-        labelled, size_is_signal = _survey(
-            statistics, some, source.sizes[positions], positions, task, self._name
+        survey = Survey(source, statistics, sample, task, self._name)
+        found, some, positions = survey.findings(task), survey.some, survey.positions
+        del survey  # Its examples take much room.
+        self.totals_ = found.totals
+        self.point_support_ = point_support(
+            y, np.zeros(y.shape[1], bool) if found.totals is None else found.totals.summed
         )
-        encoder = plan_encoder(statistics, sample, self._name, effort=effort, labelled=labelled)
+        if found.totals is not None and found.totals.summed.all():  # No size is unfamiliar to a total.
+            statistics = replace(statistics, encoder=replace(statistics.encoder, bag_sizes=()))
+        encoder = plan_encoder(statistics, sample, self._name, effort=effort, labelled=found.labelled)
+        encoder = replace(encoder, representations=encoder.representations | found.learned)
         encoder, rows = encoder.fit(source, sample, self._name, self.n_jobs)
-        # Where the size itself predicts the label, as for a total, a small bag is not a thinned large one.
+        # Where the size itself predicts the label, a small bag is not a thinned large one.
         self.ladder_: Floats = np.ones(1)
-        if source.sampled and not size_is_signal:
+        if found.totals is not None or (source.sampled and not found.size_is_signal):
             encoder = _within_sizes(encoder, rows)
+        if found.totals is None and source.sampled and not found.size_is_signal:
             self.ladder_ = bracket_sizes(source, min(statistics.n_points, _BRACKET_POINTS))
-        task = replace(task, features=encoder.features(rows))
+        task = replace(found.task, features=encoder.features(rows))
         top = fit_stack(encoder, task, source.effective_sizes, verbose=self.verbose)
         fits = [
             top,
@@ -101,7 +87,9 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
         ]
         self.encoder_, self.weighted_ = statistics.encoder, sample.weights is not None
         self.stacks_ = tuple(fit.stack for fit in fits)
-        self.members_ = dict(sorted(top.ensemble.shares.items(), key=lambda member: -member[1]))
+        # A correction counts beside the members that it corrects.
+        shares = sorted(top.ensemble.shares.items(), key=lambda member: -member[1])
+        self.members_ = {name: share / sum(top.ensemble.shares.values()) for name, share in shares}
         self.member_errors_ = top.relative_errors()
         return fits
 
@@ -138,14 +126,41 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
         outputs = np.zeros((len(source), len(self.stacks_[0].blend.offset)))
         for step, bags, _, votes in self._votes(source):
             outputs[bags] += weights[bags, step, None] * self._finish(step, self.stacks_[step].combine(votes))
-        return outputs
+        return outputs if self.totals_ is None else self.totals_.apply(outputs, self.totals_.scales(source))
 
-    def _point_scores(self, X: Any) -> list[Floats]:
-        """For each bag, its outputs plus each point's influence on the blend."""
-        source, scores = as_source(X), list[Floats]()
+    def _by_point(self, X: Any) -> Iterator[tuple[Bags, Floats]]:
+        """Some bags, and their outputs plus each point's influence on the blend."""
+        source, start = as_source(X), 0
         outputs, weights = self._outputs(source), bracket_weights(self.ladder_, source.effective_sizes)
         for bags in in_memory(source):
-            span = slice(len(scores), len(scores) + len(bags))
+            span, start = slice(start, start + len(bags)), start + len(bags)
             rates = influences(self.stacks_, weights[span], bags, self._name, self.n_jobs)
-            scores += np.split(outputs[span].repeat(bags.sizes, axis=0) + rates, bags.offsets[1:-1])
-        return scores
+            if self.totals_ is not None:
+                rates *= self.totals_.scales(bags).repeat(bags.sizes, axis=0)
+            yield bags, outputs[span].repeat(bags.sizes, axis=0) + rates
+
+    def _point_scores(self, X: Any) -> list[Floats]:
+        return _by_bag(self._by_point(X))
+
+    def _point_predictions(self, X: Any) -> list[Floats]:
+        check_is_fitted(self, "stacks_")
+        # A file of format 1 knows only the bounds of the blend.
+        top, support = self.stacks_[0], getattr(self, "point_support_", self.stacks_[0].bounds)
+        if top.deciding is not None and self.totals_ is None:
+            self._outputs(source := as_source(X))  # For its checks and warnings.
+            return _by_bag(
+                (
+                    bags,
+                    lone_predictions(top.encoder, top.deciding, bags, self._name, self.n_jobs).clip(*support),
+                )
+                for bags in in_memory(source)
+            )
+        summed = self.totals_ is not None and self.totals_.summed
+        return _by_bag(
+            (bags, within(PointSets.like(bags, scores), support) * bags.point_weights()[:, None] ** summed)
+            for bags, scores in self._by_point(X)
+        )
+
+
+def _by_bag(parts: Iterable[tuple[Bags, Floats]]) -> list[Floats]:
+    return [each for bags, values in parts for each in np.split(values, bags.offsets[1:-1])]

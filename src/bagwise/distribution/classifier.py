@@ -143,6 +143,18 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
         """
         return [scores[:, 1] if scores.shape[1] == 2 else scores for scores in self._point_scores(X)]
 
+    def predict_points(self, X: Any) -> list[Floats]:
+        """For each bag, a probability per point for `classes_[1]`; with more than two classes, one per class.
+
+        Where a few points decide the class, it is the chance that its point would give a bag by itself.
+        Otherwise the points' weighted mean is about the bag's probability.
+        """
+        chances = (_all_classes(values) for values in self._point_predictions(X))
+        return [
+            p[:, 1] if p.shape[1] == 2 else (p + 1e-12) / (p + 1e-12).sum(axis=1, keepdims=True)
+            for p in chances
+        ]
+
     def _point_scores(self, X: Any) -> list[Floats]:
         return [_all_classes(scores) for scores in super()._point_scores(X)]
 

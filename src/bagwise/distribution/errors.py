@@ -46,9 +46,10 @@ class Reach:
 
 @dataclass(frozen=True, eq=False)
 class BagErrors:
-    """One target's error is √(1 + half_size / size) times that of `model`, which reads features about a bag.
+    """One target's error is (1 + half_size / size) ** power times that of `model`, which reads features.
 
-    So `half_size` is the size at which half of the squared error comes from sampling the points.
+    So `half_size` is the size at which half of the squared error comes from sampling the points. The power
+    is 1 for the rate of a total whose own noise is the same at any size.
     Nothing shows that the error goes on falling beyond the `largest` size that was held out.
     """
 
@@ -56,36 +57,36 @@ class BagErrors:
     model: ErrorModel
     reach: Reach
     largest: float = np.inf
+    power: float = 0.5
 
     def __post_init__(self) -> None:
         require(self.half_size >= 0 and isinstance(self.model, ErrorModel), self, "half_size or model")
         require(self.largest > 0, self, "largest")
 
     def errors(self, sizes: Floats, statistics: Floats, features: Floats) -> Errors:
-        factors = np.sqrt(1 + self.half_size / sizes.clip(max=self.largest))
+        factors = (1 + self.half_size / sizes.clip(max=self.largest)) ** self.power
         return self.model.errors(
             self.model.scale.predict(features)[:, 0], factors, self.reach.drift(statistics) ** 2
         )
 
 
-def _half_size(residuals: Floats, sizes: Floats, weights: Floats) -> float:
-    """By a Laplace likelihood, which outliers sway little, with a slight pull towards the smallest size."""
+def _half_size(residuals: Floats, sizes: Floats, weights: Floats, power: float) -> tuple[float, float]:
+    """Its loss and value, by a Laplace likelihood with a slight pull towards the smallest size."""
     known = ~np.isnan(residuals)
     misses, sizes, mass = np.abs(residuals[known]), sizes[known], weights[known] / weights[known].sum()
     if np.ptp(sizes) == 0 or not misses.any():
-        return 0.0
+        return 0.0, 0.0
     start = np.log(sizes.min())
 
     def loss(log_half: float) -> float:
-        scales = np.sqrt(1 + np.exp(log_half) / sizes)
+        scales = (1 + np.exp(log_half) / sizes) ** power
         return (
             len(mass) * (np.log(mass @ (misses / scales)) + mass @ np.log(scales))
             + (log_half - start) ** 2 / 50
         )
 
-    return float(
-        np.exp(minimize_scalar(loss, bounds=(start - 6, np.log(sizes.max()) + 4), method="bounded").x)
-    )
+    best = minimize_scalar(loss, bounds=(start - 6, np.log(sizes.max()) + 4), method="bounded")
+    return float(best.fun), float(np.exp(best.x))
 
 
 def _coarsened(features: Floats, residuals: Floats) -> Floats:
@@ -119,14 +120,17 @@ def fit_bag_errors(
     folds: FoldList = (),
     seed: int = 0,
     n_jobs: int | None = None,
+    summed: bool = False,
 ) -> tuple[BagErrors, ...]:
     """For each column of `y`. The scale of `features` (n_bags, n_targets, n) is learned on `folds`."""
     fitted = []
     for k, residuals in enumerate((y - held_out).T):
-        half_size = _half_size(residuals, sizes, weights)
+        _, half_size, power = min(
+            (*_half_size(residuals, sizes, weights, p), p) for p in (0.5, 1)[: 1 + summed]
+        )
         model = cross_fit_errors(
             np.empty((len(y), 0)) if features is None else _coarsened(features[:, k], residuals),
-            residuals / np.sqrt(1 + half_size / sizes),
+            residuals / (1 + half_size / sizes) ** power,
             weights,
             folds,
             groups=groups,
@@ -135,6 +139,6 @@ def fit_bag_errors(
             n_jobs=n_jobs,
         )
         fitted.append(
-            BagErrors(half_size, model.predictor, Reach.fit(statistics, y[:, k]), float(sizes.max()))
+            BagErrors(half_size, model.predictor, Reach.fit(statistics, y[:, k]), float(sizes.max()), power)
         )
     return tuple(fitted)

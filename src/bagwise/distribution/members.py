@@ -4,9 +4,12 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from bagwise.distribution.representations.base import Representation
+from bagwise.learners.ensemble import correcting
 from bagwise.learners.linear.kernel_ridge import KernelRidge
 from bagwise.learners.linear.lasso import lasso
 from bagwise.learners.linear.ridge import Ridge
+from bagwise.learners.linear.scores import calibrated_scores
 from bagwise.learners.process.fitting import GaussianProcess
 from bagwise.learners.registry import stages
 from bagwise.learners.task import Fit, Learner, Task, in_each_fold, only_if, with_effort
@@ -43,17 +46,36 @@ def _boosting(task: Task) -> Fit | None:
     return Boosting(params | {"bagging_fraction": min(1, 50_000 / n), "bagging_freq": 1})(task)
 
 
-def bag_members(representations: Collection[str]) -> list[Mapping[str, Learner]]:
+def _corrected(learned: Collection[str], learner: Learner) -> Learner:
+    """A learner of what the `learned` members leave, if one of those is best and this clearly betters it."""
+
+    def correct(task: Task) -> Fit | None:
+        best = min(task.earlier, key=lambda name: task.error(task.earlier[name]))
+        fit = correcting(learned, learner)(task) if best in learned and task.loss != "brier" else None
+        return fit if fit is not None and task.error(fit) < 0.85 * task.error(task.earlier[best]) else None
+
+    return correct
+
+
+def bag_members(representations: Mapping[str, Representation]) -> list[Mapping[str, Learner]]:
     """The stages of learners for an encoder with these representations."""
+    learned = [name for name, each in representations.items() if each.predicts]
+    drawn = [name for name in representations if name not in learned]
     members = {
         "kernel": _up_to(_MOST_FOR_FOREST, _process),
         "forest": _up_to(_MOST_FOR_FOREST, Forest(breadth=5, n_folds=10, refit=True)),
         "boosting": _boosting,
         "lasso": _up_to(_MOST_FOR_FOREST, lasso),
-        "ridge": _ridge("statistics", *representations),
+        "ridge": _ridge("statistics", *drawn),
         "ridge on statistics": _ridge("statistics"),
-        **{f"ridge on {name}": _ridge(name) for name in representations},
+        **{f"ridge on {name}": _ridge(name) for name in drawn},
         "outer kernel on statistics": _up_to(_MOST_FOR_KERNELS, KernelRidge("statistics")),
         "outer kernel on embedding": _up_to(_MOST_FOR_KERNELS, KernelRidge("embedding")),
+        **{name: calibrated_scores(name) for name in learned},
     }
-    return stages(members, {"forest's median": median_vote}, without=["splines"])
+    later = {
+        "forest's median": median_vote,
+        "ridge on residuals": _corrected(learned, _ridge("statistics", "embedding", "codebook")),
+        "boosting on residuals": _corrected(learned, _boosting),
+    }
+    return stages(members, later, without=["splines"])

@@ -1,5 +1,6 @@
 """The regressor on bags that we recommend."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ from bagwise.distribution.errors import BagErrors, fit_bag_errors, learns_scale
 from bagwise.distribution.forecast import ForecastMixin
 from bagwise.distribution.stack import Stack, StackFit
 from bagwise.distribution.training import Training
+from bagwise.learners.crossfit import unit_weights
 from bagwise.uncertainty.distribution import Errors, PredictiveDistribution
 
 _LOSSES = {"squared_error": "squared", "absolute_error": "absolute"}
@@ -26,7 +28,9 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
     """Predict a number from a bag of points, with nothing to tune.
 
     Kernel mean embeddings, statistics of each column and shares of typical points feed ridge regressions,
-    outer kernels, Gaussian processes and trees, which are blended on their held-out predictions.
+    outer kernels, Gaussian processes and trees. Set functions learn to look for rare points, maxima and
+    shapes. All are blended on their held-out predictions. A label that is a total over the points is
+    recognised, and extends to bags of any size.
 
     Parameters
     ----------
@@ -52,6 +56,9 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         made. A copy that was left out has its original's.
     ladder_ : array
         The bag sizes that have a blend of their own. The first one serves all larger bags too.
+    totals_ : object or None
+        None unless a target was found to be a total; then its `summed` says which. The members predict a
+        total's rate per point, and `member_errors_` are for that.
 
     Examples
     --------
@@ -95,9 +102,15 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         data = Training.check(self, X, y, sample_weight, groups, fewest=4)
         fits = self._fit_stacks(data, data.y.reshape(len(data.y), -1), _LOSSES[self.loss])
         report(self.verbose, "Calibrating intervals")
-        self.errors_ = tuple(_fit_errors(fit, with_features=fit is fits[0]) for fit in fits)
+        held_out, summed = fits[0].ensemble.held_out, self.totals_ is not None
+        if self.totals_ is not None:
+            held_out = self.totals_.apply(held_out, self.totals_.scales(data.source))
+            fits = [
+                replace(fits[0], task=replace(fits[0].task, weights=unit_weights(data.weights, len(data.y))))
+            ]
+        self.errors_ = tuple(_fit_errors(fit, fit is fits[0], summed) for fit in fits)
         self.target_shape_ = data.y.shape[1:]
-        self.held_out_ = self._shaped(data.for_all_bags(fits[0].ensemble.held_out))
+        self.held_out_ = self._shaped(data.for_all_bags(held_out))
         return self
 
     def predict(self, X: Any) -> Floats:
@@ -113,9 +126,18 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         """For each bag, a score per point. A bag's prediction is the weighted mean of its scores.
 
         A score is the prediction plus the rate at which that changes as the bag's weight moves to the point.
-        For a member that is linear in a mean over points, that is its prediction for the point alone.
+        For a member that is a mean or a maximum over points, that is its prediction for the point alone.
         """
         return [self._shaped(scores) for scores in self._point_scores(X)]
+
+    def predict_points(self, X: Any) -> list[Floats]:
+        """For each bag, a prediction per point.
+
+        For a mean or a rate they lie in the labels' support, and their weighted mean is the bag's prediction.
+        For a total they sum to it. Where a few points decide, as for a maximum, each is the label that its
+        point would give a bag by itself.
+        """
+        return [self._shaped(values) for values in self._point_predictions(X)]
 
     def _distributions(self, X: Any) -> list[PredictiveDistribution]:
         check_is_fitted(self, "errors_")
@@ -132,6 +154,12 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
             for k, model in enumerate(self.errors_[step]):
                 found = model.errors(at, stack.statistics(rows), features[:, k])
                 scales[k, step, bags], law[k, step, bags] = found.scales, found.law
+        if self.totals_ is not None:
+            factors = self.totals_.scales(source)
+            prediction[:] = self.totals_.apply(prediction, factors)
+            scales *= factors.T[:, None]
+            of_totals = np.column_stack([self.totals_.low, np.full(len(bounds), np.inf)])
+            bounds = np.where(self.totals_.summed[:, None], of_totals, bounds)
         errors = [
             [Errors(scales[k, i], law[k, i], each[k].model.laws) for i, each in enumerate(self.errors_)]
             for k in range(len(bounds))
@@ -152,12 +180,20 @@ def _error_features(stack: Stack, rows: Floats, votes: Floats) -> Floats:
     return np.dstack([blend, disagreement, np.repeat(shared[:, None], blend.shape[1], axis=1)])
 
 
-def _fit_errors(fit: StackFit, with_features: bool) -> tuple[BagErrors, ...]:
+def _fit_errors(fit: StackFit, with_features: bool, summed: bool) -> tuple[BagErrors, ...]:
     task, rows = fit.task, fit.task.features.values
     features = (
         _error_features(fit.stack, rows, fit.votes()) if with_features and learns_scale(task.y) else None
     )
     bags = (fit.sizes, fit.stack.statistics(rows), task.validation.units)
     return fit_bag_errors(
-        fit.ensemble.held_out, task.y, task.weights, *bags, features, task.folds, task.seed, task.n_jobs
+        fit.ensemble.held_out,
+        task.y,
+        task.weights,
+        *bags,
+        features,
+        task.folds,
+        task.seed,
+        task.n_jobs,
+        summed,
     )

@@ -24,6 +24,8 @@ _SLOPE_SPREAD = 0.1
 # The prior log odds on the constant. The best of a dozen members often beats it by chance, and a chance
 # fit costs a probability far more than it costs an amount: the log loss has no bound.
 _PRIOR_ODDS = {"squared": 1.5, "absolute": 1.5, "log": 3.0}
+# The share of a model of classes that is kept if it does better with some of the base rates mixed in.
+_HEDGED = 0.9
 
 
 def _least_squares_on_simplex(errors: Floats, weights: Floats, shrinkage: float) -> Floats:
@@ -80,8 +82,11 @@ def _credibility(
     held_out: Floats, constant: Floats, y: Floats, weights: Floats, units: Ints | None, loss: str
 ) -> float:
     """The posterior probability of the model against the constant, from their held-out likelihoods."""
+    most = 1.0
     if loss == "log":
-        gain = np.average(np.log((y * held_out).sum(axis=1) / (y * constant).sum(axis=1)), weights=weights)
+        ratios = (y * held_out).sum(axis=1) / (y * constant).sum(axis=1)
+        # One fold's confident errors have no bound on their loss, and must not outweigh all the other folds.
+        gain, most = max((np.average(np.log(s * ratios + 1 - s), weights=weights), s) for s in (1.0, _HEDGED))
     else:  # Under normal or Laplace errors, of the scale that suits each best.
         power = 1 if loss == "absolute" else 2
         before, after = (
@@ -91,7 +96,7 @@ def _credibility(
     pulls = ((held_out - constant) * (y - held_out)).sum(axis=1)
     n_effective = weights.sum() ** 2 / (weights @ weights) / design_effect(pulls, weights, units)
     # Two rows that agree by chance each help to predict the other, so the evidence is there twice.
-    return float(expit(n_effective * gain / 2 - _PRIOR_ODDS[loss]))
+    return float(most * expit(n_effective * gain / 2 - _PRIOR_ODDS[loss]))
 
 
 def fit_credibility(
@@ -133,7 +138,7 @@ class Blend:
 def _calibrated_line(blend: Floats, y: Floats, weights: Floats, loss: str) -> tuple[Floats, Floats]:
     """The slopes and offsets that take the blend closest to the labels, where those clearly ask for it."""
     residuals, level = y - blend, np.average(blend, axis=0, weights=weights)
-    if loss in ("gamma", "log"):  # A line could leave the labels' range.
+    if loss in ("gamma", "log", "brier"):  # A line could leave the labels' range.
         return np.ones(y.shape[1]), np.zeros(y.shape[1])
     if loss == "absolute":
         return np.ones(y.shape[1]), best_constant(residuals, weights, loss)

@@ -9,6 +9,14 @@ from scipy.special import expit, logit, softmax
 from bagwise.data.arrays import Floats, Ints
 from bagwise.predictors.base import Predictor, is_array, require
 
+
+def _onto_sphere(X: Floats) -> Floats:
+    """The directions in which points lie when seen from above the origin, about as far away as they are."""
+    raised = np.pad(X, ((0, 0), (0, 1)), constant_values=np.sqrt(X.shape[1] / 2))
+    raised /= np.sqrt(np.einsum("ij,ij->i", raised, raised))[:, None]
+    return raised
+
+
 _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "identity": lambda scores: scores,
     "exp": lambda scores: np.exp(scores.clip(-700, 700)),
@@ -16,6 +24,12 @@ _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "softmax": lambda scores: softmax(scores, axis=1),
     "log": np.log,
     "logit": logit,
+    "asinh": np.arcsinh,
+    "tame": lambda X: np.arcsinh(X, dtype=np.float32),
+    "lift": lambda X: np.column_stack([X, np.einsum("ij,ij->i", X, X)]),
+    "relu": lambda scores: np.maximum(scores, 0),
+    "sin": np.sin,
+    "sphere": _onto_sphere,
 }
 
 
@@ -45,6 +59,25 @@ def affine(slope: Floats | float, offset: Floats | float = 0.0) -> Linear:
 
 
 @dataclass(frozen=True, eq=False)
+class Whitening:
+    """(X - center) · scale, less the `shares` of its parts along orthonormal `axes`, in single precision."""
+
+    center: Floats
+    scale: float
+    axes: Floats
+    shares: Floats
+
+    def __post_init__(self) -> None:
+        require(is_array(self.axes, np.floating, len(self.center), len(self.shares)), self, "axes")
+
+    def predict(self, X: Floats, n_jobs: int | None = 1) -> Floats:
+        scaled = np.subtract(X, self.center, dtype=np.float32)
+        scaled *= self.scale
+        scaled -= (scaled @ self.axes * self.shares) @ self.axes.T
+        return scaled
+
+
+@dataclass(frozen=True, eq=False)
 class Select:
     """Some columns, in this order."""
 
@@ -59,7 +92,10 @@ class Select:
 
 @dataclass(frozen=True, eq=False)
 class Apply:
-    """A function by its name: identity, exp, expit, softmax, log or logit."""
+    """One of the `_FUNCTIONS`, by its name. "lift" appends each row's squared length.
+
+    "tame" is asinh in single precision.
+    """
 
     name: str
 

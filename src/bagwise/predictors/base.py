@@ -6,6 +6,8 @@ import numpy as np
 
 from bagwise.data.arrays import Floats
 
+_BLOCK = 1024
+
 
 class Predictor(Protocol):
     """A fitted function of the rows of a matrix."""
@@ -28,3 +30,13 @@ def is_array(value: object, dtype: type, *shape: int | None) -> bool:
         and value.ndim == len(shape)
         and all(wanted in (None, length) for wanted, length in zip(shape, value.shape, strict=True))
     )
+
+
+def predict_in_blocks(predictor: Predictor, X: Floats) -> Floats:
+    """Its outputs for very many rows, while its inner values stay in cache."""
+    first = predictor.predict(X[:_BLOCK])
+    outputs = np.empty((len(X), first.shape[1]), first.dtype)
+    outputs[:_BLOCK] = first
+    for start in range(_BLOCK, len(X), _BLOCK):
+        outputs[start : start + _BLOCK] = predictor.predict(X[start : start + _BLOCK])
+    return outputs

@@ -203,3 +203,19 @@ def test_an_address_without_a_scheduler_is_explained(points, write, monkeypatch)
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(ConnectionError, match=r"No Dask scheduler answers at tcp://127.0.0.1"):
             scan_bags(write(points), "id", scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_a_total_and_its_set_functions_are_the_same_on_a_cluster(client):
+    rng = np.random.default_rng(0)
+    bag = rng.permutation(np.arange(60).repeat(rng.integers(5, 60, 60)))
+    frame = pl.DataFrame({"id": bag, "x": rng.normal(size=len(bag)), "w": rng.integers(1, 4 + bag % 5)})
+    y = np.bincount(bag, frame["w"] * np.abs(frame["x"].to_numpy()))
+    held = Bags.from_rows(frame, "id", "w")
+    expected = bagwise.BagRegressor(effort="low").fit(held, y)
+
+    with scan_bags(dd.from_pandas(frame.to_pandas(), 4), "id", weight="w", scheduler=client) as bags:
+        predicted = bagwise.BagRegressor(effort="low").fit(bags, y).predict(bags)
+
+    assert expected.totals_.by_weight
+    assert "mean of splines" in expected.members_
+    assert_allclose(predicted, expected.predict(held), rtol=1e-3)

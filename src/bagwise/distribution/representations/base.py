@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 from bagwise.data.arrays import Bools, Floats, Ints
 from bagwise.kernels.runs import PointSets
 from bagwise.predictors.algebra import chain
-from bagwise.predictors.base import Predictor
+from bagwise.predictors.base import Predictor, predict_in_blocks
 
 
 class Pooling(Protocol):
@@ -27,7 +27,7 @@ class PointMeans:
     n_components: int
 
     def embed(self, sets: PointSets, n_jobs: int | None = None) -> Floats:
-        return sets.around(self.predictor.predict(sets.points, n_jobs)).means()
+        return sets.around(predict_in_blocks(self.predictor, sets.points)).means()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,8 @@ class Representation:
 
     Learners of tables read its columns or, if it is `wide`, their leading principal components. One that was
     learned from the labels stays out of the table. It has the columns `by_fold` that were learned from each
-    fold's training bags, and those `chosen` for the final fit; by default, all.
+    fold's training bags, and those `chosen` for the final fit; by default, all. If it `predicts`, those
+    are scores for the outputs, one model after another.
     """
 
     pooling: Pooling
@@ -44,6 +45,8 @@ class Representation:
     wide: bool = False
     by_fold: tuple[Ints, ...] | None = None
     chosen: Ints | None = None
+    predicts: bool = False
+    is_maximum: bool = False
 
 
 @dataclass(frozen=True, eq=False)

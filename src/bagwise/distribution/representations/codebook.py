@@ -20,6 +20,15 @@ def _nearest(points: Floats, centers: Floats) -> Ints:
     return scores.argmin(axis=1)
 
 
+def lloyd(points: Floats, centers: Floats, fewest: int = 1) -> Floats:
+    """A few steps of k-means, which drop the centres that hold fewer points than the `fewest`."""
+    for _ in range(_LLOYD_STEPS):
+        members = _nearest(points, centers) == np.arange(len(centers))[:, None]
+        members = members[members.sum(axis=1) >= fewest]
+        centers = members @ points / members.sum(axis=1, keepdims=True, dtype=points.dtype)
+    return centers
+
+
 def _choose_centers(sets: PointSets, n_centers: int, seed: int) -> Floats:
     """The distinct points if they are few, as a compound's elements are; otherwise k-means centres."""
     keys = sets.points @ np.random.default_rng(seed).normal(size=sets.points.shape[1])
@@ -27,12 +36,7 @@ def _choose_centers(sets: PointSets, n_centers: int, seed: int) -> Floats:
     if len(first) <= 4 * n_centers:
         return sets.points[first].astype(float)
     points = sets.draw(min(len(keys), 10_000, 2**20 // sets.points.shape[1] + 500), seed).astype(float)
-    centers = kmeans_plusplus(points, n_centers, random_state=seed % 2**32)[0]
-    for _ in range(_LLOYD_STEPS):
-        members = _nearest(points, centers) == np.arange(len(centers))[:, None]
-        members = members[members.any(axis=1)]
-        centers = members @ points / members.sum(axis=1, keepdims=True)
-    return centers
+    return lloyd(points, kmeans_plusplus(points, n_centers, random_state=seed % 2**32)[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,6 +56,12 @@ class BagEncoder:
         )
         return {name: np.arange(starts[k], starts[k + 1]) for k, name in enumerate(self.representations)}
 
+    @cached_property
+    def maxima(self) -> Ints:
+        """The columns of the `means` that make soft maxima."""
+        peaked = (self._columns[name] for name, each in self.representations.items() if each.is_maximum)
+        return self.statistics.n_means + np.concatenate([np.arange(0), *peaked])
+
     def means(self, aligned: PointSets, dense: Floats) -> Floats:
         """The part of a summary that merges."""
         pooled = [each.pooling.embed(aligned.around(dense), 1) for each in self.representations.values()]

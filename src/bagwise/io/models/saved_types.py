@@ -8,7 +8,7 @@ from importlib import import_module
 
 _MODULES = {
     # Predictors.
-    "bagwise.predictors.algebra": "Apply Chain Clip Join Linear Power Product Select Sum",
+    "bagwise.predictors.algebra": "Apply Chain Clip Join Linear Power Product Select Sum Whitening",
     "bagwise.predictors.kernels": "Drift KernelExpansion RadialBasis RadialExpansion",
     "bagwise.predictors.splines": "Spline SplineTerm=Term",
     "bagwise.predictors.trees": "MedianVote TreeEnsemble",
@@ -30,6 +30,7 @@ _MODULES = {
     # Calibrations, and which predictor has which part.
     "bagwise.distribution.errors": "BagErrors Reach",
     "bagwise.distribution.stack": "Stack",
+    "bagwise.distribution.totals": "Totals",
     "bagwise.multiobs.forecast.model": "Forecaster",
     "bagwise.multiobs.forecast.small_bags": "SmallBags",
     "bagwise.multiobs.forecast.visited": "Revisits Visited",

@@ -89,6 +89,10 @@ class ScannedBags:
     def effective_sizes(self) -> Floats:
         return self._store.census.effective_sizes[self._numbers]
 
+    @property
+    def masses(self) -> Floats:
+        return self._store.census.masses[self._numbers]
+
     def __len__(self) -> int:
         return len(self._numbers)
 
@@ -200,6 +204,7 @@ class ScannedBags:
                 weights[places] = part.weights
         bags = chosen.bags(values, sizes)
         bags.rows, bags.weights, bags.lineage = rows, weights, self.lineage
+        bags.mean_weights = None if weights is None else self.masses / self.sizes
         bags.whole_latest = latest if (sizes < self.sizes).any() else None
         return bags
 

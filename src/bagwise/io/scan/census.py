@@ -73,6 +73,7 @@ class Census:
     ids: Array
     sizes: Ints
     effective_sizes: Floats
+    masses: Floats
     stand_ins: Ints
     layout: Layout
 
@@ -229,5 +230,11 @@ def take_census(parts: Partitions, by: Sequence[str], features: Sequence[str], w
         raise ValueError(f"Every weight in {culprit} is zero. Give a point some weight, or drop the bag.")
     effective = np.divide(mass, squares, out=np.zeros(len(ids)), where=squares > 0) * mass
     return Census(
-        keys[order], ids, sizes.clip(min=1), effective.clip(min=1), np.where(sizes, -1, first), layout
+        keys[order],
+        ids,
+        sizes.clip(min=1),
+        effective.clip(min=1),
+        np.where(sizes, mass, 1.0),
+        np.where(sizes, -1, first),
+        layout,
     )

@@ -17,7 +17,7 @@ FACTOR = -1
 _MAX_CURVES = 32
 _MAX_SURFACES = 8
 _FEWEST_KNOTS, _FINE_KNOTS, _MAX_FINE_CURVES = 8, 200, 8
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS, _STRETCHES = 20_000, 8
 
 
 def _curve_basis(knots: Floats, sample: Floats) -> Floats:
@@ -85,7 +85,8 @@ class Basis:
         self._sample, self._extremes = X[:: self._step], np.array([(x.min(), x.max()) for x in X.T]).T
         self.terms: list[Term] = []
         self._maps: list[Floats] = [np.ones((1, 1))]
-        self._kinds: list[tuple[Name, Name]] = [((), ())]
+        # For each term, the groups of its coefficients; the last holds all that remain.
+        self._kinds: list[list[Name]] = [[()]]
         sources = np.arange(X.shape[1]) if sources is None else sources
         varying = np.flatnonzero((self._extremes[0] < self._extremes[1]) & (sources >= 0))
         self._leading = varying
@@ -110,16 +111,16 @@ class Basis:
         knots = _knots(sample, extremes, count) if count > 2 else extremes
         return Term((column,), (knots,)), _curve_basis(knots, np.append(sample, extremes))
 
-    def _add(self, term: Term, basis: Floats, first: Name, rest: Name) -> None:
+    def _add(self, term: Term, basis: Floats, *names: Name) -> None:
         self.terms.append(term)
         self._maps.append(basis)
-        self._kinds.append((first, rest))
+        self._kinds.append(list(names))
 
     @property
     def _names(self) -> list[Name]:
         """The group of each coefficient."""
         pairs = zip(self._kinds, self._maps, strict=True)
-        return [name for (first, rest), basis in pairs for name in [first] + [rest] * (basis.shape[1] - 1)]
+        return [names[min(k, len(names) - 1)] for names, basis in pairs for k in range(basis.shape[1])]
 
     def refine_curves(self, signal: Floats) -> bool:
         """Give more knots to the curves between whose knots `signal`, a centred residual, clearly moves."""
@@ -176,6 +177,17 @@ class Basis:
             ("bends", *columns),
         )
 
+    def add_line(self, column: int) -> None:
+        self._add(*self._curve(column, 2), ("line", column), ("bends", column))
+
+    def add_curves_by_kind(self, kind: int, column: int, count: int) -> None:
+        """A curve in a column for each value of the column `kind`. Each stretch has its own smoothness."""
+        (term, basis), kinds = self._curve(column, count), np.unique(self._X[:, kind]).astype(float)
+        bends = np.arange(term.size - 2) * _STRETCHES // max(1, term.size - 2)
+        stretches: list[Name] = [(stretch, kind, column) for stretch in ("level", "slope", *bends.tolist())]
+        basis = np.kron(np.eye(len(kinds)), np.column_stack([np.ones(len(basis)), basis]))
+        self._add(Term((kind, column), (kinds, *term.knots)), basis, *stretches * len(kinds))
+
     @property
     def groups(self) -> Ints:
         return _numbered(self._names)
@@ -196,11 +208,14 @@ class Basis:
 
     def design(self, n_jobs: int | None) -> csr_array:
         """Each row's shares of the intercept and of every knot."""
+        return self._design_of(self._X, n_jobs)
+
+    def _design_of(self, X: Floats, n_jobs: int | None) -> csr_array:
         grid = Grid(self.terms)
-        corners, shares = grid.corners(self._X, n_jobs)
+        corners, shares = grid.corners(X, n_jobs)
         index = "int32" if corners.size < 2**31 else "int64"
         starts = np.arange(0, corners.size + 1, grid.width, dtype=index)
-        return csr_array((shares.ravel(), corners.ravel(), starts), shape=(len(self._X), grid.size))
+        return csr_array((shares.ravel(), corners.ravel(), starts), shape=(len(X), grid.size))
 
     def spline(self, coefficients: Floats) -> Spline:
         """The function with these coefficients, without the terms that are zero."""

@@ -96,7 +96,7 @@ def _weak_units(mean: Floats, covariance: Floats, penalties: Floats, units: Ints
     return weak
 
 
-class _Problem(NamedTuple):
+class Problem(NamedTuple):
     y: Floats
     weights: Floats
     link: Link
@@ -105,10 +105,10 @@ class _Problem(NamedTuple):
     offset: Floats | float = 0.0
 
 
-class _Fit:
+class PenalisedFit:
     """Minimises Σ weight · loss + Σ penalty · coefficient² / 2 by Fisher scoring, and tunes the penalties."""
 
-    def __init__(self, basis: Basis, problem: _Problem, start: Floats, n_jobs: int | None) -> None:
+    def __init__(self, basis: Basis, problem: Problem, start: Floats, n_jobs: int | None) -> None:
         self.design, self.to_knots, self.groups = basis.design(n_jobs), basis.to_knots, basis.groups
         self.y, self.weights, self.link, self.blocks, self._most_dependence, self.offset = problem
         self.coefficients = np.pad(start, (0, len(self.groups) - len(start)))
@@ -208,8 +208,8 @@ class _Fit:
         self.groups[lines], self.penalties = len(self.penalties), np.append(self.penalties, sizes.mean())
         return True
 
-    def held_out(self, train: Ints, test: Ints) -> Floats:
-        """Scores after one Newton step that leaves out all but `train`: exact for the identity link."""
+    def trained_on(self, train: Ints) -> Floats:
+        """Coefficients after one Newton step that leaves out all but `train`: exact for the identity link."""
         left_out = np.ones(len(self.y), bool)
         left_out[train] = False
         active = np.isfinite(self.penalties[self.groups])
@@ -218,14 +218,17 @@ class _Fit:
         coefficients = self.coefficients.copy()
         slope = self._slope(self.pulls() * left_out)[active]
         coefficients[active] -= cho_solve(cho_factor(hessian, check_finite=False), slope)
-        return self._scores(coefficients)[test, None]
+        return coefficients
+
+    def held_out(self, train: Ints, test: Ints) -> Floats:
+        return self._scores(self.trained_on(train))[test, None]
 
 
 def _fit(
-    X: Floats, problem: _Problem, constant: float, sources: Ints | None, surfaces: bool, n_jobs: int | None
-) -> tuple[Basis, _Fit]:
-    def fitted(start: Floats) -> _Fit:
-        fit = _Fit(basis, problem, start, n_jobs)
+    X: Floats, problem: Problem, constant: float, sources: Ints | None, surfaces: bool, n_jobs: int | None
+) -> tuple[Basis, PenalisedFit]:
+    def fitted(start: Floats) -> PenalisedFit:
+        fit = PenalisedFit(basis, problem, start, n_jobs)
         fit.run()
         return fit
 
@@ -246,7 +249,7 @@ def _fit(
 
 
 def _levels(
-    X: Floats, problem: _Problem, constant: float, sources: Ints | None, folds: FoldList
+    X: Floats, problem: Problem, constant: float, sources: Ints | None, folds: FoldList
 ) -> LevelFit | None:
     """The effects of the FACTOR columns, by two rounds of backfitting with curves in the others."""
     if sources is None or not len(factors := np.flatnonzero(sources == FACTOR)):
@@ -258,7 +261,7 @@ def _levels(
         # A user's loss holds its labels itself, and so cannot be shown a part of the rows.
         part = problem._replace(offset=offset)
         if problem.link in LINKS.values():
-            part = _Problem(problem.y[some], problem.weights[some], problem.link, None, offset=offset[some])
+            part = Problem(problem.y[some], problem.weights[some], problem.link, None, offset=offset[some])
         basis, fit = _fit(X[some] if len(part.y) < len(X) else X, part, constant, sources, False, 1)
         scores = basis.spline(fit.coefficients).predict(X)[:, 0]
         if (
@@ -270,13 +273,13 @@ def _levels(
 
 def _fit_with_levels(
     X: Floats,
-    problem: _Problem,
+    problem: Problem,
     constant: float,
     sources: Ints | None,
     folds: FoldList,
     surfaces: bool,
     n_jobs: int | None,
-) -> tuple[Spline, _Fit, Floats]:
+) -> tuple[Spline, PenalisedFit, Floats]:
     """The curves are fitted beside held-out effects, as new rows will have them."""
     levels = _levels(X, problem, constant, sources, folds)
     problem = problem if levels is None else problem._replace(offset=levels.held_out[:, 0])
@@ -319,7 +322,7 @@ def fit_splines(
     """
     weights = unit_weights(weights, len(X))
     targets, constant, offset, scale = _normalize(y, weights, link)
-    problem = _Problem(targets, weights, LINKS[link], blocks)
+    problem = Problem(targets, weights, LINKS[link], blocks)
     spline, fit, excess = _fit_with_levels(X, problem, constant, sources, folds, surfaces, n_jobs)
     scores = fit.scores[:, None]
     if folds:
@@ -334,7 +337,7 @@ def fit_level_effects(
     """The part of `fit_splines` that the FACTOR columns give, for any model to start from; None if idle."""
     weights = unit_weights(weights, len(X))
     targets, constant, _, scale = _normalize(y, weights, link)
-    if (fit := _levels(X, _Problem(targets, weights, LINKS[link], None), constant, sources, folds)) is None:
+    if (fit := _levels(X, Problem(targets, weights, LINKS[link], None), constant, sources, folds)) is None:
         return None
     return LevelFit(fit.predictor.scaled(scale, 0), fit.held_out * scale, fit.excess, fit.variances)
 
@@ -343,5 +346,5 @@ def minimize_over_splines(
     X: Floats, sources: Ints | None, link: Link, weights: Floats, blocks: Ints | None
 ) -> Spline:
     """The same splines for any loss whose best constant score is zero and whose curvature is about one."""
-    problem = _Problem(np.zeros(len(X)), unit_weights(weights, len(X)), link, blocks, 20)
+    problem = Problem(np.zeros(len(X)), unit_weights(weights, len(X)), link, blocks, 20)
     return _fit_with_levels(X, problem, 0.0, sources, [], True, 1)[0]

@@ -1,0 +1,1 @@
+"""Set functions that are learned from the labels."""

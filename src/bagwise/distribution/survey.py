@@ -27,8 +27,9 @@ _SOME_BAGS, _SOME_CELLS = 2000, 2**20
 # Set functions have a head for each output, and need some bags to be judged on.
 _MOST_OUTPUTS, _FEWEST_BAGS = 12, 20
 # See `error_as_total`. Before anything is learned a total must win clearly; after that, a tie goes to it.
-# Weights may merely go with the values, as a survey's do, so a total of weights must always win clearly.
-_CLEAR, _TIED = 0.6, 1.02
+# Weights may merely go with the values, as a survey's do, so a total of weights must always win clearly; and
+# overwhelmingly where their sums differ by the luck of sampling alone, which they then help to correct.
+_OVERWHELMING, _CLEAR, _TIED = 0.1, 0.6, 1.02
 
 
 @dataclass(frozen=True)
@@ -96,9 +97,11 @@ class Survey:
         )
         options = [amounts(self.source, by_weight) for by_weight in (False, True)]
         options = options[: 1 + (not np.allclose(options[0], options[1]))]
+        luck = np.mean(1 / self.source.effective_sizes - 1 / options[0])
+        for_weights = _CLEAR if np.log(options[-1]).var() > 4 * luck else _OVERWHELMING
         errors = [
             error_as_total(features, given[0], n[positions], *given[1:], most)
-            for n, most in zip(options, (margin, _CLEAR), strict=False)
+            for n, most in zip(options, (margin, for_weights), strict=False)
         ]
         by_weight = bool(np.argmin(np.sum(errors, axis=1)))
         if not (summed := errors[by_weight] < 1).any():

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from bagwise.io.tables.api import read_bags, read_rows, read_study
     from bagwise.io.tables.studies.study import Study
     from bagwise.kernels.gram import set_kernel
-    from bagwise.multiobs.mean_variance import MeanVarianceRegressor, nll_scorer
+    from bagwise.multiobs.mean_variance import MeanVarianceRegressor
     from bagwise.multiobs.properties.observations import Counts, Repeats
     from bagwise.multiobs.regressor import PropertyRegressor
     from bagwise.multiobs.sampling.samplers import meta_samples
+    from bagwise.multiobs.scorers import crps_scorer, nll_scorer
+    from bagwise.uncertainty.distribution import PredictiveDistribution
 
 # Names load on first use, so that the command line's help need not wait for NumPy and scikit-learn.
 _HOMES = {
@@ -39,6 +41,7 @@ _HOMES = {
     "Evaluation": "evaluation.result",
     "MeanEmbedding": "distribution.embedding",
     "MeanVarianceRegressor": "multiobs.mean_variance",
+    "PredictiveDistribution": "uncertainty.distribution",
     "PropertyRegressor": "multiobs.regressor",
     "Repeats": "multiobs.properties.observations",
     "ScannedBags": "io.scan",
@@ -46,11 +49,12 @@ _HOMES = {
     "Study": "io.tables.studies.study",
     "UnfamiliarDataWarning": "data.encoder",
     "bag_size_curve": "distribution.size_curve",
+    "crps_scorer": "multiobs.scorers",
     "evaluate": "evaluation.api",
     "labeled_bags": "data.labeled",
     "load": "io.models.file",
     "meta_samples": "multiobs.sampling.samplers",
-    "nll_scorer": "multiobs.mean_variance",
+    "nll_scorer": "multiobs.scorers",
     "read_bags": "io.tables.api",
     "read_rows": "io.tables.api",
     "read_study": "io.tables.api",

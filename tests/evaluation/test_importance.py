@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bagwise.evaluation.importance import shuffled_shares
+from bagwise.multiobs.importance import shuffled_shares
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import bagwise
 from bagwise import Bags, Counts, MeanVarianceRegressor, Repeats
 from bagwise.data.encoder import UnfamiliarDataWarning
-from bagwise.multiobs.mean_variance import nll_scorer
+from bagwise.multiobs.scorers import nll_scorer
 
 
 def mean_of(X):

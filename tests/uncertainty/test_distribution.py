@@ -3,7 +3,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 from bagwise.uncertainty.calibration import calibrate
-from bagwise.uncertainty.distribution import Errors, PredictiveDistribution
+from bagwise.uncertainty.scaled import Errors, LocationScale
 
 NORMAL = calibrate(norm.ppf((np.arange(4000) + 0.5) / 4000), np.ones(4000))
 
@@ -14,7 +14,7 @@ def normal_errors(*scales):
 
 def test_normal_scores_give_the_normal_distribution():
     found, truth = (
-        PredictiveDistribution(np.array([1.0, -3.0]), [normal_errors(2.0, 0.5)]),
+        LocationScale(np.array([1.0, -3.0]), [normal_errors(2.0, 0.5)]),
         norm([1, -3], [2, 0.5]),
     )
     assert_allclose(found.std(), truth.std(), rtol=0.01)
@@ -24,7 +24,7 @@ def test_normal_scores_give_the_normal_distribution():
 
 
 def test_models_of_the_errors_are_averaged_and_bounds_are_kept():
-    found = PredictiveDistribution(
+    found = LocationScale(
         np.ones(1), [normal_errors(1.0), normal_errors(3.0)], np.array([[0.75, 0.25]]), (0, np.inf)
     )
     assert_allclose(found.interval(0.9), [[0, 1 + 1.5 * norm.ppf(0.95)]], atol=0.01)

@@ -3,8 +3,8 @@ from numpy.testing import assert_allclose
 from sklearn.model_selection import TimeSeriesSplit
 
 from bagwise.data.splits import make_folds
-from bagwise.uncertainty.distribution import PredictiveDistribution
 from bagwise.uncertainty.errors import cross_fit_errors
+from bagwise.uncertainty.scaled import LocationScale
 
 
 def fit_error_model(*arguments):
@@ -12,9 +12,7 @@ def fit_error_model(*arguments):
 
 
 def around_zero(model, features):
-    return PredictiveDistribution(
-        np.zeros(len(features)), [model.errors(model.scale.predict(features)[:, 0])]
-    )
+    return LocationScale(np.zeros(len(features)), [model.errors(model.scale.predict(features)[:, 0])])
 
 
 def bag_errors(n, rng):

@@ -27,6 +27,7 @@ _EXAMPLES = {
     "predict": (
         "yield.bagwise new_pixels.csv -o predictions.csv",
         "strength.bagwise new_runs.xlsx --interval 0.95 --above 40 --keep batch",
+        "claims.bagwise policies.csv --quantiles 0.5,0.99",
     ),
     "explain": ("yield.bagwise pixels.csv --keep lon,lat -o scores.csv", "strength.bagwise runs.xlsx"),
 }
@@ -76,6 +77,14 @@ def _add_data(parser: ArgumentParser) -> Any:
     return add
 
 
+def _add_exposure(add: Callable[..., Any]) -> None:
+    add("--exposure", **_COLUMN, help="for counts and totals: how long, or over how much, each label accrues")
+
+
+def _levels(text: str) -> list[float]:
+    return [float(each) for each in text.split(",")]
+
+
 def _add_reading(parser: ArgumentParser, *, scheduler: bool = True) -> None:
     add = parser.add_argument_group("reading files (rarely needed)").add_argument
     add(
@@ -115,6 +124,7 @@ def _add_training(parser: ArgumentParser) -> None:
     add("--repeats", **_COLUMNS, help="several labels of each row, as in 'z*'")
     add("--counts", **_COLUMNS, help="how often each class was seen in each row, as in 'n_*'")
     add("--property", metavar="NAME", help="variance, std, agreement, skewness, ... instead of the label")
+    _add_exposure(add)
     add = _add_data(parser)
     add("--classify", action="store_true", help="take numeric labels for classes")
     reductions = ("mean", "median", "min", "max", "sum")
@@ -166,6 +176,13 @@ def _add_predict(parser: ArgumentParser) -> None:
     _add_interval(parser)
     number = _checked(float, math.isfinite, "a number")
     parser.add_argument("--above", metavar="X", type=number, help="add the probability of a label above X")
+    levels = _checked(
+        _levels, lambda values: all(0 < q < 1 for q in values), "a list of levels such as 0.1,0.5,0.9"
+    )
+    parser.add_argument(
+        "--quantiles", metavar="LEVELS", type=levels, help="add these quantiles, as in 0.1,0.5,0.9"
+    )
+    _add_exposure(parser.add_argument)
     _add_reading(parser)
 
 

@@ -9,7 +9,6 @@ import polars as pl
 from bagwise.cli.outputs import deliver
 from bagwise.cli.predict import open_predictor
 from bagwise.cli.terminal import note, progress
-from bagwise.evaluation.importance import column_shares, shuffled_shares
 from bagwise.evaluation.predictions import as_columns, side_by_side
 from bagwise.io.tables.columns.text import tightest
 from bagwise.io.tables.sheet import FileError, select_columns
@@ -18,6 +17,7 @@ from bagwise.io.tables.studies.new_data import Saved
 from bagwise.io.tables.studies.per_bag import index_rows
 from bagwise.io.tables.studies.reading import Reading
 from bagwise.io.tables.studies.request import Request
+from bagwise.multiobs.importance import column_shares, shuffled_shares
 
 
 def run(model: Path, output: Path | None, by: str | None, predictions: bool, **options: Any) -> None:

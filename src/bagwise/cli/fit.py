@@ -10,9 +10,10 @@ from bagwise.cli.outputs import check_outputs
 from bagwise.cli.terminal import note, progress, say
 from bagwise.evaluation.leaks import find_leak
 from bagwise.evaluation.training import fitted_on_all, for_fitting
+from bagwise.evaluation.verdict import effects_rows
 from bagwise.io.models.file import write_model
 from bagwise.io.tables.formats.folder import is_table_file
-from bagwise.io.tables.names import listing
+from bagwise.io.tables.names import aligned, listing
 from bagwise.io.tables.sheet import FileError
 from bagwise.io.tables.studies.labels import find_property
 from bagwise.io.tables.studies.reading import Reading
@@ -40,7 +41,7 @@ def run(output: Path, **options: Any) -> None:
     for text in cautions:
         note(f"warning: {text}")
     if hasattr(model, "diagnostics_"):
-        say(str(model.diagnostics_))
+        say(f"{model.diagnostics_}\n{aligned(effects_rows(model.effects()))}")
     progress(f"Writing {output}")
     write_model(model, output, roles)
     say(f"Wrote a {name} to {output}.")
@@ -74,6 +75,8 @@ def _estimator(reading: Reading) -> Any:
         )
     if request.property:
         return bagwise.PropertyRegressor(request.property, random_state=seed)
+    if label.classes and request.exposure:
+        raise FileError(f"{path}, column {label.columns[0]!r} holds classes, which have no --exposure.")
     if label.classes and not is_of_bag:
         raise FileError(
             f"{path}, column {label.columns[0]!r} holds classes, not numbers. bagwise classifies bags "

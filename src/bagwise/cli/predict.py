@@ -1,7 +1,8 @@
 """`bagwise predict`."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from bagwise.evaluation.predictions import COVERAGE, as_columns, predict_all, si
 from bagwise.io.models.fitted import input_encoder
 from bagwise.io.tables.columns.text import tightest
 from bagwise.io.tables.sheet import FileError, Sheet, select_columns
-from bagwise.io.tables.studies.fields import Field, Reader, read_kept
+from bagwise.io.tables.studies.fields import Field, Reader, read_exposure, read_kept
 from bagwise.io.tables.studies.new_data import Saved, open_model
 from bagwise.io.tables.studies.reading import Reading
 from bagwise.io.tables.studies.request import Request
@@ -25,15 +26,38 @@ from bagwise.io.writers import table_format
 
 
 def run(
-    model: Path, output: Path | None, interval: float | None, above: float | None, **options: Any
+    model: Path,
+    output: Path | None,
+    interval: float | None,
+    above: float | None,
+    quantiles: list[float] | None,
+    **options: Any,
 ) -> None:
     saved = open_predictor(model, request := Request(**options), output)
-    predict = partial(_predictions, saved, _coverage(saved, interval, above), above)
-    reading = Reading.open(request, saved, fair=False)
+    asked = {"above": above, "quantiles": quantiles}
+    predict = partial(_predictions, saved, _coverage(saved, interval, asked), asked)
+    reading = Reading.open(_with_exposure(request, saved), saved, fair=False)
     keep = select_columns(reading.tables.sheets, request.keep, "--keep")
     deliver(
         _bags(reading, keep, predict) if reading.tables.keys else _rows(reading, keep, saved, predict), output
     )
+
+
+def _with_exposure(request: Request, saved: Saved) -> Request:
+    exposure, takes = (
+        request.exposure or saved.roles.get("exposure", ()),
+        getattr(saved.model, "takes_exposure_", False),
+    )
+    if bool(exposure) != takes:
+        how = "with an exposure. Name its column with" if takes else "without an exposure. Leave out"
+        raise FileError(f"{saved.path} was fitted {how} --exposure.")
+    return replace(request, exposure=exposure)
+
+
+def _read_exposure(sheet: Sheet, name: str) -> pl.Series:
+    exposure = read_exposure(sheet, name)
+    sheet.refuse(name, exposure.is_null(), "the exposure is missing. Fill it in.")
+    return exposure
 
 
 def open_predictor(path: Path, request: Request, output: Path | None) -> Saved:
@@ -48,14 +72,17 @@ def open_predictor(path: Path, request: Request, output: Path | None) -> Saved:
     return saved
 
 
-def _coverage(saved: Saved, interval: float | None, above: float | None) -> float | None:
-    """The coverage of the intervals to give, if any."""
-    if not hasattr(saved.model, "predict_table"):
-        if (interval, above) != (None, None):
-            name, option = type(saved.model).__name__, "--interval" if interval else "--above"
-            raise FileError(f"{saved.path} holds a {name}, which has no {option}. Leave it out.")
-        return None
-    if (reason := why_no_interval(saved.model, interval or COVERAGE)) is None:
+def _coverage(saved: Saved, interval: float | None, asked: dict[str, Any]) -> float | None:
+    """The coverage of the intervals to give, if any. A property has them only on request."""
+    if not hasattr(model := saved.model, "predict_table"):
+        options = asked if hasattr(model, "predict_interval") else {"interval": interval, **asked}
+        for option in (name for name, value in options.items() if value is not None):
+            raise FileError(
+                f"{saved.path} holds a {type(model).__name__}, which has no --{option}. Leave it out."
+            )
+        if interval is None:
+            return None
+    if (reason := why_no_interval(model, interval or COVERAGE)) is None:
         return interval or COVERAGE
     if interval is not None:
         raise FileError(f"{saved.path}: {reason}")
@@ -63,30 +90,42 @@ def _coverage(saved: Saved, interval: float | None, above: float | None) -> floa
     return None
 
 
-def _predictions(saved: Saved, interval: float | None, above: float | None, X: Any) -> list[pl.Series]:
-    return as_columns(predict_all(saved.model, X, interval, above), saved.roles.get("labels", ()))
+def _predictions(
+    saved: Saved, interval: float | None, asked: dict[str, Any], X: Any, exposure: Sequence[pl.Series]
+) -> list[pl.Series]:
+    """`exposure` has one column or none."""
+    found = predict_all(saved.model, X, interval, **asked, exposure=next(iter(exposure), None))
+    return as_columns(found, saved.roles.get("labels", ()))
 
 
 def _bags(reading: Reading, keep: list[str], predict: Any) -> list[pl.DataFrame]:
     kept = [Field(name, read_kept, remedy="--keep takes columns with one value a bag.") for name in keep]
-    bags, ids, values = reading.items(kept)
+    exposure = [Field(name, read_exposure) for name in reading.roles.get("exposure", ())]
+    bags, ids, values = reading.items([*kept, *exposure])
     progress(f"Predicting for {len(bags):,} bags")
-    return [side_by_side([*ids, *(tightest(values[field]) for field in kept)], predict(bags))]
+    return [
+        side_by_side(
+            [*ids, *(tightest(values[field]) for field in kept)],
+            predict(bags, [values[field] for field in exposure]),
+        )
+    ]
 
 
 def _rows(reading: Reading, keep: list[str], saved: Saved, predict: Any) -> Iterable[pl.DataFrame]:
     tables, shown, readers = reading.tables, [*reading.id_columns, *keep], reading.choice.readers
+    exposure = reading.roles.get("exposure", [])
     tables.show_notes()
     progress(f"Predicting for {tables.n_rows:,} rows")
     if tables.scan is None:
         given = [tightest(read_kept(tables.points, name)) for name in shown]
-        yield side_by_side(given, predict(pl.DataFrame(list(reading.choice.typed.values()))))
+        X = pl.DataFrame(list(reading.choice.typed.values()))
+        yield side_by_side(given, predict(X, [_read_exposure(tables.points, name) for name in exposure]))
         return
     # A worker's warnings would stay with it, so what is unfamiliar comes back with each part.
     findings, n_rows = np.False_, 0
     with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
         for part, found in tables.scan.map(
-            partial(_of_part, saved, readers, shown, predict), [*readers, *shown]
+            partial(_of_part, saved, readers, shown, exposure, predict), [*readers, *shown, *exposure]
         ):
             findings, n_rows = findings | found, n_rows + part.height
             progress(f"Predicted {n_rows:,} of {tables.n_rows:,} rows")
@@ -95,9 +134,17 @@ def _rows(reading: Reading, keep: list[str], saved: Saved, predict: Any) -> Iter
 
 
 def _of_part(
-    saved: Saved, readers: dict[str, Reader], shown: list[str], predict: Any, sheet: Sheet
+    saved: Saved,
+    readers: dict[str, Reader],
+    shown: list[str],
+    exposure: list[str],
+    predict: Any,
+    sheet: Sheet,
 ) -> tuple[pl.DataFrame, Any]:
     """The table for these rows, and the columns in which they are unlike the training data."""
     X = as_table(pl.DataFrame(read(sheet, name) for name, read in readers.items()))
-    table = side_by_side([read_kept(sheet, name) for name in shown], predict(X))
+    table = side_by_side(
+        [read_kept(sheet, name) for name in shown],
+        predict(X, [_read_exposure(sheet, name) for name in exposure]),
+    )
     return table, input_encoder(saved.model).examine(X)[1]

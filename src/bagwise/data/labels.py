@@ -159,3 +159,20 @@ def check_order(
             f"entry of {plain_values(given)[position]!r}. Reorder it with .loc[bags.ids], giving the index "
             "the ids' type, or use .to_numpy() to match by position."
         )
+
+
+def check_exposure(exposure: Any, n: int, ids: Array | None = None) -> Floats | None:
+    """A positive amount for each item, such as the time for which it was observed; one may serve all."""
+    if exposure is None:
+        return None
+    values = np.asarray(unmasked(exposure), dtype=float)
+    values = np.full(n, values) if values.ndim == 0 else values.copy()
+    check_length(values, n, "exposure", ids)
+    if values.ndim != 1:
+        raise ValueError(f"exposure has shape {values.shape}: pass one number for each item.")
+    if (bad := ~(np.isfinite(values) & (values > 0))).any():
+        raise ValueError(
+            f"The exposure of {item_name(int(bad.argmax()), ids)} is {values[bad][0]:g}, and must be "
+            "a number above zero. Leave out what was not exposed."
+        )
+    return values

@@ -106,3 +106,8 @@ def natural_bounds(y: Floats) -> Floats:
             if stands_out and counts[end] >= max(_POINT_MASS_COUNT, _POINT_MASS_SHARE * len(y)):
                 bounds[end, k] = values[end]
     return bounds
+
+
+def at_usual_exposure(labels: Floats, exposure: Floats | None) -> Floats:
+    """Totals scaled down to the median exposure. They are not scaled up: one event in a day is no slip."""
+    return labels if exposure is None else (labels.T / np.maximum(exposure / np.median(exposure), 1)).T

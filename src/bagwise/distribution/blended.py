@@ -100,7 +100,8 @@ class BlendedEstimator(ExplainMixin, BagEstimator):
         idle = [
             name for name, share in top.ensemble.shares.items() if share < _EARNED and name not in _ALWAYS
         ]
-        return fit_stack(_within_sizes(encoder, rows), task, bracket.bags.effective_sizes, without=idle)
+        fit = fit_stack(_within_sizes(encoder, rows), task, bracket.bags.effective_sizes, without=idle)
+        return replace(fit, origins=bracket.origins)
 
     def _votes(self, source: BagSource) -> Iterator[tuple[int, Ints, Floats, Floats]]:
         """A bracket, some bags that have weight on it, their rows, and its members' votes."""

@@ -1,16 +1,23 @@
 """How far a bag's label may lie from its prediction. Small bags are known less well."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.equality import tie_codes
-from bagwise.learners.crossfit import FoldList
+from bagwise.data.segments import spread_positions
+from bagwise.data.splits import Folds, restrict_folds
+from bagwise.distribution.training import Training
 from bagwise.predictors.base import require
-from bagwise.uncertainty.distribution import Errors
-from bagwise.uncertainty.errors import ErrorModel, cross_fit_errors
+from bagwise.uncertainty.errors import ErrorModel, cross_fit_errors, half_size
+from bagwise.uncertainty.scaled import Errors, LocationScale
+from bagwise.uncertainty.shape import Shape
+from bagwise.uncertainty.shape_fitting import MOST_LABELS, Held, fit_shape
+from bagwise.uncertainty.support import infer_support
+from bagwise.uncertainty.target import Target, luck, plan_target
 
 # With more targets than this, the width of an interval follows the bag's size alone.
 _MOST_TARGETS = 8
@@ -70,25 +77,6 @@ class BagErrors:
         )
 
 
-def _half_size(residuals: Floats, sizes: Floats, weights: Floats, power: float) -> tuple[float, float]:
-    """Its loss and value, by a Laplace likelihood with a slight pull towards the smallest size."""
-    known = ~np.isnan(residuals)
-    misses, sizes, mass = np.abs(residuals[known]), sizes[known], weights[known] / weights[known].sum()
-    if np.ptp(sizes) == 0 or not misses.any():
-        return 0.0, 0.0
-    start = np.log(sizes.min())
-
-    def loss(log_half: float) -> float:
-        scales = (1 + np.exp(log_half) / sizes) ** power
-        return (
-            len(mass) * (np.log(mass @ (misses / scales)) + mass @ np.log(scales))
-            + (log_half - start) ** 2 / 50
-        )
-
-    best = minimize_scalar(loss, bounds=(start - 6, np.log(sizes.max()) + 4), method="bounded")
-    return float(best.fun), float(np.exp(best.x))
-
-
 def _coarsened(features: Floats, residuals: Floats) -> Floats:
     """With the first feature, the prediction, in steps of a tenth of the typical error.
 
@@ -109,36 +97,84 @@ def learns_scale(y: Floats) -> bool:
     return y.shape[1] <= _MOST_TARGETS
 
 
+@dataclass(frozen=True)
+class Trial:
+    """Held-out predictions, or NaN, for the training bags at `origins` or for thinned copies of them.
+
+    Where the labels are totals, their errors grow with the `factors`. A scale is learned from
+    the `features` (n_bags, n_targets, n), if there are any.
+    """
+
+    origins: Ints
+    held_out: Floats
+    sizes: Floats
+    statistics: Floats
+    features: Floats | None = None
+    factors: Floats | None = None
+
+
+def _fit_trial(
+    data: Training, trial: Trial, folds: Folds, k: int, target: Target, n_jobs: int | None
+) -> tuple[BagErrors, Shape]:
+    at, sizes, labels = trial.origins, trial.sizes, data.y.reshape(len(data.y), -1)[trial.origins, k]
+    exposure, weights = None if data.exposure is None else data.exposure[at], data.weights[at]
+    factors = np.ones(len(at)) if trial.factors is None else trial.factors[:, k]
+    rates = labels / (1 if exposure is None else exposure)
+    residuals = (rates - trial.held_out[:, k]) / factors / luck(target.half_exposure, exposure)
+    powers = (0.5,) if trial.factors is None else (0.5, 1)
+    _, half, power = min((*half_size(residuals, sizes, weights, p), p) for p in powers)
+    units = data.validation.take(at).joined(at).units
+    features = (
+        np.empty((len(at), 0)) if trial.features is None else _coarsened(trial.features[:, k], residuals)
+    )
+    folds, of_sizes = restrict_folds(folds, at, len(data.y)), (1 + half / sizes) ** power
+    fit = cross_fit_errors(
+        features,
+        residuals / of_sizes,
+        weights,
+        folds,
+        groups=units,
+        resolution=1e-12 * float(np.abs(rates / factors).max() or 1),
+        random_state=data.seed,
+        n_jobs=n_jobs,
+    )
+    reach = Reach.fit(trial.statistics, rates / factors)
+    base = LocationScale(trial.held_out[:, k], [fit.predictor.errors(fit.held_out[:, 0], of_sizes * factors)])
+    known = np.flatnonzero(~np.isnan(residuals))
+    known = known[spread_positions(len(known), MOST_LABELS, data.seed)]
+    outlook = target.outlook(
+        base.take(known), features[known, 1:], None if exposure is None else exposure[known]
+    )
+    if trial.features is not None and exposure is None and trial.factors is None:
+        outlook.rows[:, 0] = target.means(features[known, 0], None)
+    folds = restrict_folds(folds, known, len(at)) if learns_scale(trial.held_out) else []
+    held = Held(
+        outlook,
+        labels[known],
+        weights[known],
+        None if units is None else units[known],
+        folds,
+        data.seed,
+        n_jobs,
+    )
+    return BagErrors(half, fit.predictor, reach, float(sizes.max()), power), fit_shape(held, target.support)
+
+
 def fit_bag_errors(
-    held_out: Floats,
-    y: Floats,
-    weights: Floats,
-    sizes: Floats,
-    statistics: Floats,
-    groups: Ints | None,
-    features: Floats | None = None,
-    folds: FoldList = (),
-    seed: int = 0,
-    n_jobs: int | None = None,
-    summed: bool = False,
-) -> tuple[BagErrors, ...]:
-    """For each column of `y`. The scale of `features` (n_bags, n_targets, n) is learned on `folds`."""
-    fitted = []
-    for k, residuals in enumerate((y - held_out).T):
-        _, half_size, power = min(
-            (*_half_size(residuals, sizes, weights, p), p) for p in (0.5, 1)[: 1 + summed]
+    data: Training, trials: Sequence[Trial], folds: Folds, support: Any, means: bool, n_jobs: int | None
+) -> tuple[tuple[tuple[BagErrors, ...], ...], tuple[Target, ...]]:
+    """For each trial and target its errors, and for each target its support and a shape for each trial.
+
+    The first trial is that of all the bags as they are. See `plan_target` for `means`.
+    """
+    errors, targets, exposure = [], [], data.exposure
+    for k, y in enumerate(data.y.reshape(len(data.y), -1).T):
+        found = infer_support(y, None, data.validation.units, support)
+        rates = y / (1 if exposure is None else exposure)
+        target = plan_target(found, rates, trials[0].held_out[:, k], data.weights, exposure, means)
+        of_trials, shapes = zip(
+            *(_fit_trial(data, trial, folds, k, target, n_jobs) for trial in trials), strict=True
         )
-        model = cross_fit_errors(
-            np.empty((len(y), 0)) if features is None else _coarsened(features[:, k], residuals),
-            residuals / (1 + half_size / sizes) ** power,
-            weights,
-            folds,
-            groups=groups,
-            resolution=1e-12 * float(np.abs(y[:, k]).max() or 1),
-            random_state=seed,
-            n_jobs=n_jobs,
-        )
-        fitted.append(
-            BagErrors(half_size, model.predictor, Reach.fit(statistics, y[:, k]), float(sizes.max()), power)
-        )
-    return tuple(fitted)
+        errors.append(of_trials)
+        targets.append(replace(target, shapes=shapes))
+    return tuple(zip(*errors, strict=True)), tuple(targets)

@@ -1,40 +1,39 @@
-"""Predictions for bags together with their likely errors."""
+"""What the regressors on bags share: predictions within the labels' support, and their score."""
 
 from typing import Any
 
-import numpy as np
+from sklearn.metrics import r2_score
 
 from bagwise.data.arrays import Floats
-from bagwise.uncertainty.distribution import PredictiveDistribution
+from bagwise.data.source import check_bag_order
+from bagwise.distribution.base import BagEstimator
+from bagwise.uncertainty.mixin import ForecastMixin
 
 
-class ForecastMixin:
-    """The error bars of a regressor on bags."""
+class BagForecaster(ForecastMixin, BagEstimator):
+    __metadata_request__fit = {"exposure": True}  # noqa: RUF012
+    __metadata_request__predict = {"return_distribution": True, "exposure": True}  # noqa: RUF012
+    __metadata_request__score = {"exposure": True}  # noqa: RUF012
 
-    target_shape_: tuple[int, ...]
-
-    def _distributions(self, X: Any) -> list[PredictiveDistribution]:
-        """One for each target."""
+    def _rates(self, X: Any) -> Floats:
+        """A column for each target, which may still lie outside its support."""
         raise NotImplementedError
 
-    def _shaped(self, values: Floats) -> Floats:
-        return values.reshape(len(values), *self.target_shape_, *values.shape[2:])
+    def _outputs(self, X: Any) -> Floats:
+        return self._means(self._rates(X))
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """The lower and upper end for each bag's label: shape (n_bags, 2), or (n_bags, n_targets, 2).
+    def predict(self, X: Any, *, return_distribution: bool = False, exposure: Any = None) -> Any:
+        """A label, or a vector of labels, for each bag.
 
-        They are calibrated on the training bags' held-out errors, and are wider for small bags. With too
-        few training bags for this `coverage`, the error says how many it takes.
+        With `return_distribution`, what `predict_distribution` gives, which thus passes through a `Pipeline`.
         """
-        return self._shaped(np.stack([each.interval(coverage) for each in self._distributions(X)], axis=1))
+        if return_distribution:
+            return self.predict_distribution(X, exposure)
+        rates = self._rates(X)
+        return self._shaped(self._means(rates, self._exposure(X, exposure, len(rates))))
 
-    def predict_std(self, X: Any) -> Floats:
-        """The root mean squared distance of each bag's label from its prediction."""
-        return self._shaped(np.column_stack([each.std() for each in self._distributions(X)]))
-
-    def predict_table(
-        self, X: Any, coverage: float | None = 0.9, above: float | None = None
-    ) -> dict[str, Floats]:
-        """From one pass: "prediction", "std" and, if asked for, "lower", "upper" and "probability_above"."""
-        tables = [each.table(coverage, above) for each in self._distributions(X)]
-        return {name: self._shaped(np.column_stack([table[name] for table in tables])) for name in tables[0]}
+    def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
+        """The R² of the predictions for the bags `X`."""
+        check_bag_order(X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X, exposure=self._for_scoring(exposure))
+        return float(r2_score(y, predicted, sample_weight=sample_weight))

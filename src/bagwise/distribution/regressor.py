@@ -9,22 +9,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
-from bagwise.data.source import as_source, check_bag_order
+from bagwise.data.source import as_source
 from bagwise.distribution.base import all_or_nothing, check_choice
 from bagwise.distribution.blended import BlendedEstimator
 from bagwise.distribution.brackets import bracket_weights
-from bagwise.distribution.errors import BagErrors, fit_bag_errors, learns_scale
-from bagwise.distribution.forecast import ForecastMixin
+from bagwise.distribution.errors import Trial, fit_bag_errors, learns_scale
+from bagwise.distribution.forecast import BagForecaster
 from bagwise.distribution.stack import Stack, StackFit
 from bagwise.distribution.training import Training
-from bagwise.learners.crossfit import unit_weights
-from bagwise.uncertainty.distribution import Errors, PredictiveDistribution
+from bagwise.uncertainty.scaled import Errors, LocationScale
+from bagwise.uncertainty.support import check_support
+from bagwise.uncertainty.target import Forecast
 
 _LOSSES = {"squared_error": "squared", "absolute_error": "absolute"}
 _STATISTICS_FOR_ERRORS = 16
 
 
-class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstimator):
+class BagRegressor(MultiOutputMixin, BagForecaster, RegressorMixin, BlendedEstimator):
     """Predict a number from a bag of points, with nothing to tune.
 
     Kernel mean embeddings, statistics of each column and shares of typical points feed ridge regressions,
@@ -38,6 +39,9 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         What the blend minimises: the first aims at the label's mean, the second at its median.
     effort : {"low", "medium", "high"}
         Trades time for accuracy: wider embeddings, more trees, longer searches.
+    support : "auto", (low, high) or (low, high, step)
+        The labels' bounds, with None for none, and the step between labels: 1 for whole numbers, 0 for none.
+        By default a bound is where labels pile up, or zero if they crowd towards it.
     cv : int, splitter or list of splits, optional
         Rules tuning, blending and the calibration of intervals. By default, shuffled folds of whole groups.
     random_state : int, generator or None
@@ -80,6 +84,7 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         *,
         loss: str = "squared_error",
         effort: str = "medium",
+        support: Any = "auto",
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -87,40 +92,45 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
     ) -> None:
         self.loss = loss
         self.effort = effort
+        self.support = support
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
+    ) -> Self:
         """Fit on the bags `X`, with a label or a vector of labels for each.
 
-        `groups` marks bags that depend on each other, and defaults to the bags' own.
+        `groups` marks bags that depend on each other, and defaults to the bags' own. For counts and totals,
+        `exposure` is how long, or over how much, each label accrued: the model learns a rate, and every
+        method that predicts takes the exposures to predict for, by default 1.
         """
+        check_support(self.support)
         check_choice(self.loss, "loss", *_LOSSES)
-        data = Training.check(self, X, y, sample_weight, groups, fewest=4)
-        fits = self._fit_stacks(data, data.y.reshape(len(data.y), -1), _LOSSES[self.loss])
-        report(self.verbose, "Calibrating intervals")
-        held_out, summed = fits[0].ensemble.held_out, self.totals_ is not None
+        data = Training.check(self, X, y, sample_weight, groups, fewest=4, exposure=exposure)
+        rates = data.in_rates()
+        fits = self._fit_stacks(rates, rates.y.reshape(len(data.y), -1), _LOSSES[self.loss])
+        report(self.verbose, "Learning the distribution of the errors")
+        top, *others = map(_trial, fits)
+        task = fits[0].task
+        if learns_scale(task.y):
+            top = replace(top, features=_error_features(fits[0].stack, task.features.values, fits[0].votes()))
         if self.totals_ is not None:
-            held_out = self.totals_.apply(held_out, self.totals_.scales(data.source))
-            fits = [
-                replace(fits[0], task=replace(fits[0].task, weights=unit_weights(data.weights, len(data.y))))
-            ]
-        self.errors_ = tuple(_fit_errors(fit, fit is fits[0], summed) for fit in fits)
+            factors = self.totals_.scales(data.source)
+            top = replace(top, held_out=self.totals_.apply(top.held_out, factors), factors=factors)
+        means = self.loss == "squared_error" and self.totals_ is None
+        self.errors_, self.targets_ = fit_bag_errors(
+            data, [top, *others], task.folds, self.support, means, self.n_jobs
+        )
         self.target_shape_ = data.y.shape[1:]
-        self.held_out_ = self._shaped(data.for_all_bags(held_out))
+        self.held_out_ = self._shaped(data.for_all_bags(self._means(top.held_out, data.exposure)))
         return self
 
-    def predict(self, X: Any) -> Floats:
-        """A label, or a vector of labels, for each bag."""
-        return self._shaped(self._outputs(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of the predictions for the bags `X`."""
-        check_bag_order(X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
+    def _rates(self, X: Any) -> Floats:
+        return BlendedEstimator._outputs(self, X)
 
     def explain(self, X: Any) -> list[Floats]:
         """For each bag, a score per point. A bag's prediction is the weighted mean of its scores.
@@ -139,18 +149,21 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
         """
         return [self._shaped(values) for values in self._point_predictions(X)]
 
-    def _distributions(self, X: Any) -> list[PredictiveDistribution]:
+    def _forecasts(self, X: Any) -> list[Forecast]:
         check_is_fitted(self, "errors_")
         source = as_source(X)
         sizes, bounds = source.effective_sizes, self.stacks_[0].bounds.T
         weights = bracket_weights(self.ladder_, sizes)
         prediction, scales = np.zeros((len(source), len(bounds))), np.ones((len(bounds), *weights.T.shape))
-        law = np.zeros(scales.shape, int)
+        law, of_shapes = np.zeros(scales.shape, int), None
         for step, bags, rows, votes in self._votes(source):
             stack = self.stacks_[step]
             prediction[bags] += weights[bags, step, None] * stack.combine(votes)
             # Below its own size a bracket hands over to the next, which knows the errors there better.
             at, features = sizes[bags].clip(min=self.ladder_[step]), _error_features(stack, rows, votes)
+            if not step:
+                of_shapes = np.zeros((len(source), *features.shape[1:])) if of_shapes is None else of_shapes
+                of_shapes[bags] = features
             for k, model in enumerate(self.errors_[step]):
                 found = model.errors(at, stack.statistics(rows), features[:, k])
                 scales[k, step, bags], law[k, step, bags] = found.scales, found.law
@@ -165,7 +178,11 @@ class BagRegressor(MultiOutputMixin, RegressorMixin, ForecastMixin, BlendedEstim
             for k in range(len(bounds))
         ]
         return [
-            PredictiveDistribution(prediction[:, k], errors[k], weights, (low, high), "bags")
+            Forecast(
+                LocationScale(prediction[:, k], errors[k], weights, (low, high), "bags"),
+                np.zeros((len(source), 0)) if of_shapes is None else np.nan_to_num(of_shapes[:, k, 1:]),
+                weights.argmax(axis=1),
+            )
             for k, (low, high) in enumerate(bounds)
         ]
 
@@ -180,20 +197,6 @@ def _error_features(stack: Stack, rows: Floats, votes: Floats) -> Floats:
     return np.dstack([blend, disagreement, np.repeat(shared[:, None], blend.shape[1], axis=1)])
 
 
-def _fit_errors(fit: StackFit, with_features: bool, summed: bool) -> tuple[BagErrors, ...]:
-    task, rows = fit.task, fit.task.features.values
-    features = (
-        _error_features(fit.stack, rows, fit.votes()) if with_features and learns_scale(task.y) else None
-    )
-    bags = (fit.sizes, fit.stack.statistics(rows), task.validation.units)
-    return fit_bag_errors(
-        fit.ensemble.held_out,
-        task.y,
-        task.weights,
-        *bags,
-        features,
-        task.folds,
-        task.seed,
-        task.n_jobs,
-        summed,
-    )
+def _trial(fit: StackFit) -> Trial:
+    origins = np.arange(len(fit.sizes)) if fit.origins is None else fit.origins
+    return Trial(origins, fit.ensemble.held_out, fit.sizes, fit.stack.statistics(fit.task.features.values))

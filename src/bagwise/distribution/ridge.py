@@ -1,5 +1,6 @@
 """Kernel ridge regression on mean embeddings (Szabó, Sriperumbudur, Póczos and Gretton)."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +10,13 @@ from sklearn.utils.validation import check_is_fitted
 from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
 from bagwise.data.segments import in_blocks, spread_positions
-from bagwise.data.source import BagSource, as_source, check_bag_order
+from bagwise.data.source import BagSource, as_source
 from bagwise.distribution import ridge_solvers as solvers
-from bagwise.distribution.base import BagEstimator, all_or_nothing, check_choice, is_auto
+from bagwise.distribution.base import all_or_nothing, check_choice, is_auto
 from bagwise.distribution.brackets import bracket_sizes, bracket_weights, brackets
-from bagwise.distribution.errors import fit_bag_errors, learns_scale
+from bagwise.distribution.errors import Trial, fit_bag_errors, learns_scale
 from bagwise.distribution.explanation import ExplainMixin
-from bagwise.distribution.forecast import ForecastMixin
+from bagwise.distribution.forecast import BagForecaster
 from bagwise.distribution.representations.points import (
     dense_sets,
     fair_sample,
@@ -33,7 +34,9 @@ from bagwise.kernels.runs import PointSets
 from bagwise.learners.crossfit import HoldOut
 from bagwise.learners.linear.ridge import RidgeFit
 from bagwise.predictors.kernels import RadialExpansion
-from bagwise.uncertainty.distribution import PredictiveDistribution
+from bagwise.uncertainty.scaled import LocationScale
+from bagwise.uncertainty.support import check_support
+from bagwise.uncertainty.target import Forecast
 
 # K(P, P) costs the square of a bag's size, so for a new bag it uses this many points, or the most trained on.
 _OWN_POINTS = 20_000
@@ -43,7 +46,7 @@ _COLUMNS_FOR_ERRORS = 8
 _BRACKET_BAGS, _BRACKET_POINTS = 200, 256
 
 
-class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, ExplainMixin, BagEstimator):
+class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, ExplainMixin):
     """The paper's estimator, ŷ(P) = gᵀ(G + alpha·I)⁻¹y, where G and g hold a kernel between bags.
 
     Settings left at "auto" are chosen by leave-one-out error in closed form; by leaving out each group
@@ -69,6 +72,9 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
     fit_intercept : bool
     n_components : int
         The number of features, where they are used.
+    support : "auto", (low, high) or (low, high, step)
+        The labels' bounds, with None for none, and the step between labels: 1 for whole numbers, 0 for none.
+        By default a bound is where labels pile up, or zero if they crowd towards it.
     cv : int, splitter or list of splits, optional
     random_state : int, generator or None
     n_jobs : int, optional
@@ -105,6 +111,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         fit_intercept: bool = True,
         *,
         n_components: int = 1024,
+        support: Any = "auto",
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -119,24 +126,30 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         self.scale = scale
         self.fit_intercept = fit_intercept
         self.n_components = n_components
+        self.support = support
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     @all_or_nothing
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
+    ) -> Self:
         """Fit on the bags `X`, with a label or a vector of labels for each.
 
-        `groups` marks bags that depend on each other, and defaults to the bags' own.
+        `groups` marks bags that depend on each other, and defaults to the bags' own. For counts and totals,
+        `exposure` is how long, or over how much, each label accrued: the model learns a rate, and every
+        method that predicts takes the exposures to predict for, by default 1.
         """
+        check_support(self.support)
         check_choice(self.solver, "solver", "auto", "exact", "features")
         X = as_source(X)
         if self.solver == "exact":
             solvers.refuse_huge_exact(X.sizes, as_kernel(self.kernel))
         fewest = 3 if is_auto(self.alpha) or is_auto(self.bandwidth) else 2
-        data = Training.check(self, X, y, sample_weight, groups, fewest=fewest)
-        problem, source = self._problem(data), data.source
+        data = Training.check(self, X, y, sample_weight, groups, fewest=fewest, exposure=exposure)
+        problem, source = self._problem(data.in_rates()), data.source
         sample = fair_sample(source, data.seed)
         self.encoder_ = fit_bag_encoder(sample, self.scale, y=problem.y, weights=problem.weights)
         points = dense_sets(self.encoder_, sample, self._name).draw(4 * problem.n_components, data.seed)
@@ -157,18 +170,12 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         self.outer_bandwidth_ = None if solution.outer is None else solution.outer.bandwidth
         self.target_shape_, self.weighted_ = data.y.shape[1:], sample.weights is not None
         held_out = solution.fit.held_out + correction
-        self.held_out_ = self._shaped(data.for_all_bags(held_out))
-        self._fit_errors(data, problem, held_out)
+        trials = list(self._trials(data, problem, held_out))
+        self.errors_, self.targets_ = fit_bag_errors(
+            data, trials, data.validation.folds(), self.support, False, self.n_jobs
+        )
+        self.held_out_ = self._shaped(data.for_all_bags(self._means(held_out, data.exposure)))
         return self
-
-    def predict(self, X: Any) -> Floats:
-        """A label, or a vector of labels, for each bag."""
-        return self._shaped(self._outputs(X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The R² of the predictions for the bags `X`."""
-        check_bag_order(X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
 
     def explain(self, X: Any) -> list[Floats]:
         """For each bag, a score per point. A bag's prediction is the weighted mean of its scores.
@@ -178,7 +185,7 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
         """
         return [self._shaped(scores) for scores in self._point_scores(X)]
 
-    def _outputs(self, X: Any, warn: bool = True) -> Floats:
+    def _rates(self, X: Any, warn: bool = True) -> Floats:
         check_is_fitted(self, "linear_")
         source = as_source(X)
         if self.outer_ is None:
@@ -212,39 +219,26 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
                 scores += [self._influences(sets.take(np.array([i]))) for i in range(len(sets))]
         return scores
 
-    def _fit_errors(self, data: Training, problem: solvers.Problem, held_out: Floats) -> None:
+    def _trials(self, data: Training, problem: solvers.Problem, held_out: Floats) -> Iterator[Trial]:
         """A smaller bag's error is taken as a training bag's, plus what thinning does to its prediction."""
-        source, groups, y = data.source, data.validation.units, problem.y
-        moments, learned = self._moments(source), dict[str, Any]()
+        source, y, features = data.source, problem.y, None
+        moments = self._moments(source)
         if learns_scale(y):
-            features = _error_features(problem.hold_out.recentred(held_out, y, data.weights), moments)
-            learned = {
-                "features": features,
-                "folds": data.validation.folds(),
-                "seed": data.seed,
-                "n_jobs": self.n_jobs,
-            }
-        errors = [
-            fit_bag_errors(held_out, y, data.weights, source.effective_sizes, moments, groups, **learned)
-        ]
+            features = _error_features(problem.hold_out.recentred(held_out, y, problem.weights), moments)
+        yield Trial(np.arange(len(y)), held_out, source.effective_sizes, moments, features)
         self.ladder_ = bracket_sizes(source, _BRACKET_POINTS)
         if len(self.ladder_) > 1:
             scored = np.flatnonzero(~np.isnan(held_out[:, 0]))
             positions = scored[spread_positions(len(scored), _BRACKET_BAGS, data.seed)]
             some, shift = source.take(positions), np.zeros(y.shape)
-            shift[positions] = held_out[positions] - self._outputs(some, warn=False)
+            shift[positions] = held_out[positions] - self._rates(some, warn=False)
             for bracket in brackets(
                 some.sample(8 * _BRACKET_POINTS, data.seed), positions, self.ladder_, data.seed
             ):
-                at, sizes = bracket.origins, bracket.bags.effective_sizes
-                guesses = self._outputs(bracket.bags, warn=False) + shift[at]
-                clusters = at if groups is None else groups[at]
-                errors.append(
-                    fit_bag_errors(
-                        guesses, y[at], data.weights[at], sizes, self._moments(bracket.bags), clusters
-                    )
+                at, bags = bracket.origins, bracket.bags
+                yield Trial(
+                    at, self._rates(bags, warn=False) + shift[at], bags.effective_sizes, self._moments(bags)
                 )
-        self.errors_ = tuple(errors)
 
     def _moments(self, source: BagSource) -> Floats:
         def moments(sets: PointSets) -> Floats:
@@ -252,17 +246,18 @@ class DistributionRidge(MultiOutputMixin, RegressorMixin, ForecastMixin, Explain
 
         return summarise_dense(source, self.encoder_, moments, self._name, False, self.n_jobs)
 
-    def _distributions(self, X: Any) -> list[PredictiveDistribution]:
+    def _forecasts(self, X: Any) -> list[Forecast]:
         source = as_source(X)
-        prediction, sizes, moments = self._outputs(source), source.effective_sizes, self._moments(source)
+        prediction, sizes, moments = self._rates(source), source.effective_sizes, self._moments(source)
         features, weights = _error_features(prediction, moments), bracket_weights(self.ladder_, sizes)
 
-        def of_target(k: int) -> PredictiveDistribution:
+        def of_target(k: int) -> Forecast:
             pairs = zip(self.errors_, self.ladder_, strict=True)
             errors = [
                 models[k].errors(sizes.clip(min=size), moments, features[:, k]) for models, size in pairs
             ]
-            return PredictiveDistribution(prediction[:, k], errors, weights, unit="bags")
+            base = LocationScale(prediction[:, k], errors, weights, unit="bags")
+            return Forecast(base, features[:, k, 1:], weights.argmax(axis=1))
 
         return [of_target(k) for k in range(prediction.shape[1])]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bagwise.data.arrays import Floats
+from bagwise.data.arrays import Floats, Ints
 from bagwise.data.outliers import natural_bounds
 from bagwise.distribution.members import bag_members
 from bagwise.distribution.representations.encoder import BagEncoder
@@ -53,12 +53,13 @@ class Stack:
 
 @dataclass(frozen=True)
 class StackFit:
-    """With its task, its ensemble, and its bags' effective sizes."""
+    """With its task, its ensemble, and its bags' effective sizes; for thinned bags, their `origins`."""
 
     stack: Stack
     task: Task
     ensemble: Ensemble
     sizes: Floats
+    origins: Ints | None = None
 
     def votes(self) -> Floats:
         """The held-out terms of the blend, recentred so that they do not give their labels away."""

@@ -1,6 +1,6 @@
 """The bags that a fit learns from, and how it holds them out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,9 +9,9 @@ from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.copies import find_copies
 from bagwise.data.fingerprints import equal_bags
-from bagwise.data.labels import check_classes, check_labels
-from bagwise.data.outliers import find_outliers, warn_of_outliers
-from bagwise.data.source import BagSource, as_source, check_bag_metadata
+from bagwise.data.labels import check_classes, check_exposure, check_labels
+from bagwise.data.outliers import at_usual_exposure, find_outliers, warn_of_outliers
+from bagwise.data.source import BagSource, as_source, check_bag_metadata, check_bag_order
 from bagwise.data.splits import make_seed
 from bagwise.data.validation import Validation
 from bagwise.kernels.runs import PointSets
@@ -42,6 +42,7 @@ class Training:
     weights: Floats
     validation: Validation
     rows: Ints
+    exposure: Floats | None = None
 
     @classmethod
     def check(
@@ -54,20 +55,25 @@ class Training:
         *,
         fewest: int,
         classify: bool = False,
+        exposure: Any = None,
     ) -> "Training":
         source = as_source(bags)
         n, ids = len(source), source.ids
         labels: Any
         labels, classes = check_classes(y, n, ids) if classify else (check_labels(y, n, ids), None)
         weights, codes = check_bag_metadata(source, y, sample_weight, groups)
-        weighted = np.flatnonzero(weights)
+        check_bag_order(source, exposure=exposure)
+        weighted, exposure = np.flatnonzero(weights), check_exposure(exposure, n, ids)
         _require_bags(len(weighted), fewest)
         equal, originals = equal_bags(source, settings.n_jobs), np.arange(n)
-        copies = find_copies(equal[weighted], labels[weighted].astype(float))
+        signatures = labels.astype(float) if exposure is None else np.column_stack([labels, exposure])
+        copies = find_copies(equal[weighted], signatures[weighted])
         copies.warn(ids[weighted])
         originals[weighted], kept = weighted[copies.originals], weighted[~copies.dropped]
         if not classify:
-            far = find_outliers(labels[kept], equal[kept], lambda: _sizes_and_means(source)[kept])
+            far = find_outliers(
+                at_usual_exposure(labels, exposure)[kept], equal[kept], lambda: _sizes_and_means(source)[kept]
+            )
             warn_of_outliers(labels[kept[far]], kept[far], ids)
             kept = kept[~far]
         _require_bags(len(kept), fewest)
@@ -87,7 +93,17 @@ class Training:
         rows = np.full(n, -1)
         rows[kept] = np.arange(len(kept))
         source = source if len(kept) == n else source.take(kept)
-        return cls(source, labels[kept], classes, weights[kept], validation.take(kept), rows[originals])
+        exposure = None if exposure is None else exposure[kept]
+        return cls(
+            source, labels[kept], classes, weights[kept], validation.take(kept), rows[originals], exposure
+        )
+
+    def in_rates(self) -> "Training":
+        """With labels per unit of exposure, which count as much as they were exposed."""
+        if self.exposure is None:
+            return self
+        weights = self.weights * self.exposure / self.exposure.mean()
+        return replace(self, y=(self.y.T / self.exposure).T, weights=weights)
 
     @property
     def seed(self) -> int:

@@ -14,6 +14,7 @@ from bagwise.data.arrays import Floats
 from bagwise.data.keys import as_keys, plain_values
 from bagwise.data.labels import (
     check_classes,
+    check_exposure,
     check_groups,
     check_labels,
     check_length,
@@ -48,6 +49,7 @@ def evaluate(
     *,
     sample_weight: Any = None,
     replicates: Any = None,
+    exposure: Any = None,
     folds: int | None = None,
     interval: float = COVERAGE,
     random_state: int = 0,
@@ -68,7 +70,7 @@ def evaluate(
         Items of one group share a fold. By default, the bags' own.
     time : array of dates or numbers, or column name, optional
         Each period is predicted from the past.
-    sample_weight, replicates : array or column name, optional
+    sample_weight, replicates, exposure : array or column name, optional
         As for the model's `fit`. A name is that of a column of the frame, or of the bags' id. Of a frame's
         columns that are named so, only the time stays a feature.
     folds : int, optional
@@ -96,9 +98,18 @@ def evaluate(
         raise ValueError(
             "interval must be between 0 and 1, as 0.9 is, and folds a whole number of 2 or more."
         )
+    exposed = exposure is not None or getattr(X, "exposures", None) is not None
+    if exposed and not hasattr(model, "predict_distribution"):
+        raise TypeError(f"A {type(model).__name__} takes no exposure.")
     if groups is not None and time is not None:
         raise ValueError("groups and time do not go together. Leave one out.")
-    roles = {"weight": sample_weight, "time": time, "group": groups, "replicate": replicates}
+    roles = {
+        "weight": sample_weight,
+        "time": time,
+        "group": groups,
+        "replicate": replicates,
+        "exposure": exposure,
+    }
     roles = {role: values for role, values in roles.items() if values is not None}
     if isinstance(X, Study) and (roles or y is not None or X.y is None):
         raise TypeError("A Study brings its labels, groups and times: name their columns in read_study.")
@@ -142,6 +153,7 @@ def _as_study(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> Study:
         weights=check_weights(roles["weight"], n, ids) if "weight" in roles else None,
         groups=check_groups(roles.get("group"), n, ids),
         replicates=check_groups(roles.get("replicate"), n, ids, "replicates"),
+        exposures=check_exposure(roles.get("exposure"), n, ids),
         times=_times(roles["time"], n, ids) if "time" in roles else None,
     )
     return (

@@ -24,14 +24,20 @@ def why_no_interval(model: Any, coverage: float) -> str | None:
     return None
 
 
-def predict_all(model: Any, X: Any, coverage: float | None, above: float | None = None) -> dict[str, Array]:
-    """The prediction, and whatever goes with it. An array has a second axis for several targets."""
+def predict_all(model: Any, X: Any, coverage: float | None, **asked: Any) -> dict[str, Array]:
+    """The prediction, and whatever goes with it. An array has a second axis for several targets.
+
+    What is `asked` goes to `predict_table`.
+    """
     if hasattr(model, "predict_proba"):
         probabilities = model.predict_proba(X)
         columns = {f"probability_{name}": probabilities[:, j] for j, name in enumerate(model.classes_)}
         return {"prediction": model.classes_[probabilities.argmax(axis=1)], **columns}
     if hasattr(model, "predict_table"):
-        return dict(model.predict_table(X, coverage=coverage, above=above))
+        return dict(model.predict_table(X, coverage=coverage, **asked))
+    if coverage is not None and hasattr(model, "property"):
+        lower, upper = model.predict_interval(X, coverage).T
+        return {"prediction": model.predict(X), "lower": lower, "upper": upper}
     return {"prediction": np.asarray(model.predict(X), float)}
 
 

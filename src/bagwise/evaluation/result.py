@@ -14,6 +14,8 @@ from bagwise.evaluation.verdict import (
     beats_baselines,
     best_baseline,
     dominant_column,
+    effects_rows,
+    predicts_spread,
     score_table,
     verdict,
 )
@@ -61,6 +63,8 @@ class Evaluation:
             top = ", ".join(f"{name} {share:.0%}" for name, share in list(findings.shares.items())[:5])
             doubt = "" if beats(findings.main, "constant", findings.task.metric) else ", maybe by chance"
             blocks.append(f"Columns by weight{doubt}: {top}")
+        if hasattr(self.model, "effects"):
+            blocks.append(aligned(effects_rows(self.model.effects())))
         return "\n\n".join([*blocks, str(self)])
 
     @property
@@ -91,6 +95,9 @@ class Evaluation:
             "beats_constant": beats(main, "constant", metric),
             "beats_baselines": beats_baselines(main, metric),
             "column_shares": findings.shares,
+            "predicts_spread": predicts_spread(main),
+            "spread_shares": findings.spread_shares,
+            "effects": _effects_as_json(self.model.effects()) if hasattr(self.model, "effects") else None,
             "dominant_column": dominant_column(findings),
             "suspected_leak": findings.leak and findings.leak.columns,
             "warnings": self.warnings,
@@ -109,6 +116,13 @@ class Evaluation:
         page = make_page(self._findings).encode(errors="replace")
         with atomic_write(path) as stream:
             stream.write(page)
+
+
+def _effects_as_json(table: dict[str, list[Any]]) -> dict[str, Any]:
+    return {
+        name: {"importance": share, "p_value": None if math.isnan(p) else p}
+        for name, share, p in zip(*table.values(), strict=True)
+    }
 
 
 def _split_as_json(validation: CrossValidated) -> dict[str, Any]:

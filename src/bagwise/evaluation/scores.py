@@ -93,6 +93,16 @@ def r2(squared: Score, of_constant: Score) -> Score:
     return Score(1 - ratio, (ratio * of_constant.influence - squared.influence) / total)
 
 
+def empirical_crps(sample: Floats, weights: Floats, y: Floats) -> Floats:
+    """For each label, the CRPS of the weighted `sample` as a distribution."""
+    order, center = np.argsort(sample), np.median(sample)
+    sample, y, weights = sample[order] - center, y - center, weights[order] / weights.sum()
+    levels, sums = (np.r_[0, np.cumsum(each)] for each in (weights, weights * sample))
+    below = np.searchsorted(sample, y)
+    distances = y * (2 * levels[below] - 1) + sums[-1] - 2 * sums[below]
+    return distances - (weights * sample) @ (levels[:-1] + levels[1:] - 1)
+
+
 def auc(probabilities: Floats, codes: Ints, folds: Ints) -> Score:
     """The area under the ROC curve, of each class against the rest, averaged; its error is DeLong's.
 

@@ -10,7 +10,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.copies import find_copies
 from bagwise.data.equality import equal_rows
 from bagwise.data.fingerprints import equal_bags
-from bagwise.data.outliers import find_outliers
+from bagwise.data.outliers import at_usual_exposure, find_outliers
 from bagwise.data.splits import Folds, forward_folds, merge_groups
 from bagwise.data.table import Table, as_table
 from bagwise.data.validation import Validation
@@ -126,6 +126,7 @@ def _bonds(data: Study, roles: dict[str, list[str]], has_classes: bool) -> _Bond
     together = [] if replicates is None else [f"the replicates of one {listing(roles['replicate'])}"]
     if replicates is None and isinstance(data.y, np.ndarray):
         labels = np.unique(data.y, return_inverse=True)[1] if has_classes else data.y
+        labels = labels if data.exposures is None else np.column_stack([labels, data.exposures])
         copies = find_copies(features, labels.astype(float))
         ties, originals = copies.ties, copies.originals
         if copies.dropped.any():
@@ -134,7 +135,7 @@ def _bonds(data: Study, roles: dict[str, list[str]], has_classes: bool) -> _Bond
         ties = features if data.has_bags else equal_rows(features)
     kept = originals == everyone
     if isinstance(data.y, np.ndarray) and not has_classes:
-        far[kept] = find_outliers(data.y[kept], ties[kept])
+        far[kept] = find_outliers(at_usual_exposure(data.y, data.exposures)[kept], ties[kept])
     set_aside = np.flatnonzero(~kept), np.flatnonzero(far[originals])
     if data.neighborhoods is not None and len(np.unique(data.neighborhoods)) >= _FEWEST_SETTINGS:
         remark = "; neighbours that were sampled together stay together"

@@ -6,17 +6,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from bagwise.data.arrays import Array, Floats, Ints
-from bagwise.data.segments import spread_positions
 from bagwise.evaluation.baselines import make_baselines
 from bagwise.evaluation.predictions import predict_all, why_no_interval
-from bagwise.evaluation.scores import Score, auc, mean_score, r2, root
+from bagwise.evaluation.scores import Score, auc, empirical_crps, mean_score, r2, root
 from bagwise.io.tables.studies.study import Study
 from bagwise.multiobs.properties.observations import as_observations
 from bagwise.multiobs.scoring import row_losses
 
 Scores = dict[str, dict[str, Score]]
 EVEN_SPREAD = "one spread for all"
-_LEVELS, _MOST_FOR_FIGURES = (0.2, 0.4, 0.6, 0.8), 2000
+_LEVELS = (0.2, 0.4, 0.6, 0.8)
 
 
 @dataclass(frozen=True)
@@ -58,21 +57,44 @@ class Numbers:
         self.units = labels.std(axis=0) if labels.shape[1] > 1 else np.ones(1)
         self.means = np.column_stack([self.sets.mean(column) for column in labels.T])
         self.weights = _weights(data) * self.sets.sizes
+        self.exposure = (np.ones(len(data)) if data.exposures is None else data.exposures)[:, None]
 
     def test(self, model: Any, train: Ints, test: Ints) -> tuple[dict[str, Array], dict[Any, Floats]]:
-        X = self.data.take(test).X
+        part, e = self.data.take(test), self.exposure
         extras: dict[Any, Floats] = {
-            name: baseline.predict(self.means, self.weights, train, test)
+            name: e[test] * baseline.predict(self.means / e, self.weights * e[:, 0], train, test)
             for name, baseline in self.baselines.items()
         }
-        if not hasattr(model, "predict_table") or why_no_interval(model, max([self.coverage, *self.levels])):
-            return predict_all(model, X, None), extras
-        some = spread_positions(len(test), _MOST_FOR_FIGURES, 0)
-        for level in self.levels:
-            ends = model.predict_interval(self.data.take(test[some]).X, level)
-            extras[level] = np.full((len(test), *ends.shape[1:]), np.nan)
-            extras[level][some] = ends
-        return predict_all(model, X, self.coverage), extras
+        if not hasattr(model, "predict_distribution"):
+            return predict_all(model, part.X, None), extras
+        distributions = model.predict_distribution(part.X, part.exposures)
+        distributions = distributions if isinstance(distributions, list) else [distributions]
+        extras |= self._of_distributions(distributions, train, test)
+        if why_no_interval(model, max([self.coverage, *self.levels])):
+            return predict_all(model, part.X, None, exposure=part.exposures), extras
+        extras |= {level: distributions[0].interval(level) for level in self.levels}
+        return predict_all(model, part.X, self.coverage, exposure=part.exposures), extras
+
+    def _of_distributions(self, distributions: list[Any], train: Ints, test: Ints) -> dict[Any, Floats]:
+        """Each test item's CRPS, that of the training labels' own distribution, and a label's level."""
+        sets, n = self.sets, len(self.data)
+        tested, seen = (np.flatnonzero(np.isin(sets.owners, items)) for items in (test, train))
+        places = np.zeros(n, int)
+        places[test] = np.arange(len(test))
+        owners, labels, losses = (
+            places[sets.owners[tested]],
+            sets.labels[tested],
+            np.zeros((2, len(sets.owners))),
+        )
+        weights = _weights(self.data)[sets.owners[seen]] * sets.counts[seen]
+        for k, (d, unit) in enumerate(zip(distributions, self.units * len(self.units), strict=True)):
+            losses[0, tested] += d[owners].crps(labels[:, k]) / unit
+            losses[1, tested] += empirical_crps(sets.labels[seen, k], weights, labels[:, k]) / unit
+        one = sets.labels[sets.draw(test, 1, np.random.default_rng(0))[:, 0], 0]
+        return {
+            "crps": np.column_stack([sets.mean(each)[test] for each in losses]),
+            "pit": distributions[0].pit(one),
+        }
 
     def _at_labels(self, values: Floats) -> Floats:
         """From (1, n_items, ...) to a row for each label."""
@@ -105,6 +127,10 @@ class Numbers:
             }
             for name, values in errors.items()
         }
+        if "crps" in held_out.extras:
+            # Totals of other exposures are no forecast for this one.
+            for k, name in enumerate(("model", "constant")[: 1 + (self.data.exposures is None)]):
+                scores[name]["crps"] = mean_score(held_out.extras["crps"][..., k], self.weights)
         if "noise_std" in columns:
             scores["model"]["nll"] = self._log_loss(errors["model"], self._at_labels(columns["std"]))
             scores[EVEN_SPREAD] = {"nll": self._log_loss(errors["model"], scores["model"]["rmse"].value)}

@@ -57,13 +57,13 @@ def _sort_keys(study: Study) -> list[Array | None]:
         return features if study.replicates is None else [study.replicates]
     else:
         labels = list(y.reshape(len(y), -1).T)
-    return [study.replicates, *features, study.weights, study.times, study.groups, *labels]
+    return [study.replicates, *features, study.weights, study.exposures, study.times, study.groups, *labels]
 
 
 def _folds(model: Any, study: Study) -> Any:
     if study.times is not None:
         return forward_folds(study.times) or None
-    if study.neighborhoods is not None and hasattr(model, "predict_interval"):
+    if study.neighborhoods is not None and hasattr(model, "predict_distribution"):
         return neighborhood_folds(study.neighborhoods, None, model.random_state)
     return None
 
@@ -81,6 +81,7 @@ def fitted(estimator: Any, study: Study) -> Any:
         name: value for name, value in given.items() if value is not None and has_fit_parameter(model, name)
     }
     extras |= {} if study.weights is None else {"sample_weight": study.weights}
+    extras |= {} if study.exposures is None else {"exposure": study.exposures}
     if not has_fit_parameter(model, "groups") or (folds := _folds(model, study)) is None:
         return model.fit(X, study.y, **extras)
     return model.set_params(cv=folds).fit(X, study.y, **extras).set_params(cv=estimator.cv)

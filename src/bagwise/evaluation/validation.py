@@ -13,7 +13,6 @@ from bagwise.data.arrays import Array, Ints
 from bagwise.data.progress import log
 from bagwise.data.splits import forward_folds
 from bagwise.distribution.size_curve import BagSizeCurve, bag_size_curve
-from bagwise.evaluation.importance import column_shares
 from bagwise.evaluation.leaks import Leak, find_leak
 from bagwise.evaluation.scores import HIGHER_IS_BETTER, Score
 from bagwise.evaluation.splits import Split
@@ -21,6 +20,7 @@ from bagwise.evaluation.tasks import HeldOut, Scores, Task, make_task
 from bagwise.evaluation.training import fitted, fitted_on_all
 from bagwise.io.tables.names import words
 from bagwise.io.tables.studies.study import Study
+from bagwise.multiobs.importance import column_shares, shuffled_shares
 
 _FEWEST_FOR_CURVE = 20
 
@@ -51,7 +51,8 @@ class CrossValidated:
 class Findings:
     """All that `evaluate` found. The first validation is under the split that the options ask for.
 
-    `model` is the one that `fit` would write. The `cautions` are its warnings, and the `shares` its columns'.
+    `model` is the one that `fit` would write. The `cautions` are its warnings, and the `shares` its columns':
+    in its predictions, and in their standard deviations if it has any.
     `wording` puts sentences that name options of the command line in the caller's terms.
     """
 
@@ -62,6 +63,7 @@ class Findings:
     coverage: float
     validations: list[CrossValidated]
     shares: dict[str, float]
+    spread_shares: dict[str, float]
     leak: Leak | None
     size_curve: BagSizeCurve | None = None
     wording: Callable[[str], str] = str
@@ -97,8 +99,12 @@ def cross_validate(
                 log.warning(f"no scores on {split.description}: {error}")
         log.info("Weighing the columns")
         # In the order in which `explain` reads them, so that both shuffle alike.
-        shares = column_shares(model, data.X if data.has_bags else data.take(np.argsort(data.places)).X)
-    return Findings(data, model, cautions, task, coverage, validations, shares, find_leak(data))
+        X = data.X if data.has_bags else data.take(np.argsort(data.places)).X
+        shares = column_shares(model, X)
+        spread_shares = shuffled_shares(model.predict_std, X) if hasattr(model, "predict_noise_std") else {}
+    return Findings(
+        data, model, cautions, task, coverage, validations, shares, spread_shares, find_leak(data)
+    )
 
 
 def _validate(estimator: Any, data: Study, split: Split, task: Task) -> CrossValidated:
@@ -136,7 +142,8 @@ def _spread(pieces: list[tuple[int, Ints, Array]], shape: tuple[int, ...]) -> Ar
 def with_size_curve(findings: Findings) -> Findings:
     """For the models of a label per bag. It takes some thirty fits, so they are quick ones."""
     data, model = findings.data, findings.model
-    if findings.size_curve or "effort" not in model.get_params() or len(data) < _FEWEST_FOR_CURVE:
+    suits = "effort" in model.get_params() and data.exposures is None
+    if findings.size_curve or not suits or len(data) < _FEWEST_FOR_CURVE:
         return findings
     log.info("Refitting with fewer bags and with fewer points")
     quick = clone(model).set_params(effort="low")

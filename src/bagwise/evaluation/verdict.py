@@ -1,5 +1,7 @@
 """What the scores mean, in plain sentences."""
 
+from typing import Any
+
 import numpy as np
 
 from bagwise.data.equality import equal_rows
@@ -7,12 +9,13 @@ from bagwise.data.table import as_table
 from bagwise.evaluation.scores import HIGHER_IS_BETTER, NEGLIGIBLE
 from bagwise.evaluation.tasks import EVEN_SPREAD
 from bagwise.evaluation.validation import CrossValidated, Findings
-from bagwise.io.tables.names import counted
+from bagwise.io.tables.names import counted, listing
 
 METRIC_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R2",
+    "crps": "CRPS",
     "nll": "NLL",
     "auc": "AUC",
     "accuracy": "accuracy",
@@ -70,6 +73,46 @@ def beats_baselines(validation: CrossValidated, metric: str) -> bool:
     return all(beats(validation, name, metric) for name in _baselines(validation, metric))
 
 
+def predicts_spread(validation: CrossValidated) -> bool:
+    """Whether the error bars beat one for all, or if the means are no use, the distributions one for all."""
+    if EVEN_SPREAD in validation.scores and validation.is_better("model", EVEN_SPREAD, "nll"):
+        return True
+    return _wins_by_crps(validation) and not validation.is_better("model", "constant", "rmse")
+
+
+def _wins_by_crps(validation: CrossValidated) -> bool:
+    return "crps" in validation.scores["constant"] and validation.is_better("model", "constant", "crps")
+
+
+def _against_even_spread(validation: CrossValidated) -> str:
+    return _against(
+        validation, *(("constant", "crps") if _wins_by_crps(validation) else (EVEN_SPREAD, "nll"))
+    )
+
+
+def effects_rows(effects: dict[str, list[Any]], most: int = 12) -> list[list[str]]:
+    """A row of headings, and a row for each of the clearest effects."""
+    rows = [
+        [name, f"{share:.0%}", "not testable" if np.isnan(p) else "< 0.0001" if p < 1e-4 else f"{p:.2g}"]
+        for name, share, p in zip(*effects.values(), strict=True)
+    ]
+    return [["Effect of", "importance", "p-value"], *rows[:most]]
+
+
+def _on_effects(evaluation: Findings) -> list[str]:
+    """By Holm's method, which calls any idle column real in one study of twenty at most."""
+    if not hasattr(evaluation.model, "effects"):
+        return []
+    table = evaluation.model.effects()
+    p_values = np.array(table["p_value"])[~np.isnan(table["p_value"])]
+    n_real = int(np.logical_and.accumulate(p_values * np.arange(len(p_values), 0, -1) < 0.05).sum())
+    verb = f"change{'s' * (n_real < 2)} the {evaluation.property_name} beyond doubt"
+    subject = listing(table["column"][:n_real]) if n_real else "No column"
+    return [f"{subject} {verb}, allowing for the {counted(len(p_values), 'column')} tested."] * bool(
+        len(p_values)
+    )
+
+
 def dominant_column(evaluation: Findings) -> str | None:
     """The column with most of the weight, if there are others and the model has learned anything."""
     shares = evaluation.shares
@@ -88,7 +131,7 @@ def verdict(evaluation: Findings) -> list[str]:
         sentences.append(
             f"The scores leave out {counted(len(outliers), 'outlying label')}, as the fit does: {places}."
         )
-    sentences += [*_on_largest_error(evaluation), *_on_intervals(evaluation)]
+    sentences += [*_on_largest_error(evaluation), *_on_intervals(evaluation), *_on_effects(evaluation)]
     if evaluation.task.metric == "loss" and not _has_replicates(evaluation):
         sentences.append(
             "With one label a row, the loss compares neighbouring rows, whose means differ too. That favours "
@@ -162,6 +205,8 @@ def _on_doubt(validation: CrossValidated, metric: str) -> str:
         return (
             f"Yet {_BASELINES[best]} can ({number(scores[best][metric].value)}), so the columns are of use."
         )
+    if predicts_spread(validation):
+        return f"Yet the columns are of use for its error bars ({_against_even_spread(validation)})."
     if ours > 0.65 if metric == "auc" else ours < 0.9 * theirs:
         return f"It looks better, but {_more_needed(validation)}."
     if metric == "loss":
@@ -194,8 +239,10 @@ def _on_intervals(evaluation: Findings) -> list[str]:
     text = f"Its {100 * promised:g}% intervals held {covered.value:.0%} of the held-out labels"
     is_short = covered.value + 2 * main.error_of(covered) < promised - 0.01
     sentences = [text + (", so they are too narrow." if is_short else ".")]
-    if EVEN_SPREAD in main.scores and main.is_better("model", EVEN_SPREAD, "nll"):
-        sentences.append(f"It tells which {evaluation.data.noun}s are more uncertain than others.")
+    if predicts_spread(main):
+        first = list(evaluation.spread_shares)[:1] if len(evaluation.spread_shares) > 1 else []
+        by = "".join(f", mostly by {name!r}" for name in first)
+        sentences.append(f"It tells which {evaluation.data.noun}s are more uncertain than others{by}.")
     return sentences
 
 

@@ -26,7 +26,7 @@ _PRECISE, _HEAVY = 1.2, 4.0
 _TOP_TARGETS = 20
 
 
-def _loss(values: Floats, bounds: tuple[float, float]) -> str:
+def loss_for(values: Floats, bounds: tuple[float, float]) -> str:
     """One whose link keeps predictions within the bounds, if there is one and the targets allow it."""
     if bounds == POSITIVE and -values[values < 0].sum() < 0.01 * values.sum():
         return "gamma"
@@ -116,7 +116,7 @@ def fit_component(task: Task, bounds: tuple[float, float]) -> CrossFit[Predictor
     if low >= high:
         level = float(np.clip(task.y[0, 0], *bounds))
         return CrossFit(constant(level), np.full(task.y.shape, level))
-    task = replace(task, loss=_loss(task.y, bounds))
+    task = replace(task, loss=loss_for(task.y, bounds))
     if task.loss == "gamma":
         task, low = replace(task, y=task.y.clip(min=0)), 0.0
     members = stages(

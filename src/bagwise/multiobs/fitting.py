@@ -15,6 +15,7 @@ from bagwise.learners.trend import for_later_items
 from bagwise.multiobs.components import fit_component
 from bagwise.multiobs.design.inputs import RowEncoder
 from bagwise.multiobs.design.points import DesignPoints
+from bagwise.multiobs.inference.evidence import Evidence, by_point, gather_evidence
 from bagwise.multiobs.loss_fitting import fit_loss
 from bagwise.multiobs.properties.losses import Loss
 from bagwise.multiobs.properties.statistics import ANY, POSITIVE, Mean, Property
@@ -119,8 +120,8 @@ def _fit_mean(statistic: Mean, centers: Centers, features: Features, estimator: 
 
 def fit_property(
     wanted: Property, source: Source, centers: Centers, estimator: Any, features: Features, summarize: bool
-) -> tuple[Predictor, int]:
-    """A predictor with an output for each component, and the number of meta-samples.
+) -> tuple[Predictor, int, Evidence]:
+    """A predictor with an output for each component, the number of meta-samples, and what they show.
 
     A component is in the unit that the property derives from those before it. With `summarize`, those that
     pair labels also read the summary of the centre.
@@ -128,7 +129,12 @@ def fit_property(
     points = centers.points
     if isinstance(wanted, Loss):
         tuples = source.tuples(wanted)
-        return fit_loss(wanted, features.take(tuples.at), tuples), len(tuples.at) // wanted.n_observations
+        model, pseudo_values = fit_loss(wanted, features.take(tuples.at), tuples)
+        fitted = model.predict(features.values)[:, 0]
+        evidence = Evidence(
+            points, by_point(replace(tuples, values=pseudo_values)), "identity", fitted, fitted
+        )
+        return model, len(tuples.at) // wanted.n_observations, evidence
     paired = {
         k: source.targets(each) for k, each in enumerate(wanted.components) if not isinstance(each, Mean)
     }
@@ -157,15 +163,25 @@ def fit_property(
         )
     wanted.check(*values)
     model = chain(chain() if summary is None else extended(summary.predictor), Join(tuple(models)))
-    return model, len(list(paired.values())[-1].at) if paired else 0
+    fitted = _in_own_units(wanted, model.predict(features.values, points.n_jobs))
+    evidence = gather_evidence(
+        wanted, points, paired, np.array(values) if estimator is None else None, fitted
+    )
+    return model, len(list(paired.values())[-1].at) if paired else 0, evidence
+
+
+def _in_own_units(wanted: Property, outputs: Floats) -> Floats:
+    components: list[Floats] = []
+    for column in outputs.T:
+        unit = wanted.unit(*components)
+        components.append(column if unit is None else column * unit)
+    return np.array(components)
 
 
 def predict_components(
     wanted: Property, model: Predictor, encoder: RowEncoder, values: Floats, n_jobs: int | None
 ) -> Floats:
     """For aligned `values`, shape (n_components, n_rows)."""
-    components: list[Floats] = []
-    for column in np.vstack([model.predict(block, n_jobs) for block in encoder.in_blocks(values)]).T:
-        unit = wanted.unit(*components)
-        components.append(column if unit is None else column * unit)
-    return np.array(components)
+    return _in_own_units(
+        wanted, np.vstack([model.predict(block, n_jobs) for block in encoder.in_blocks(values)])
+    )

@@ -92,11 +92,20 @@ def _fit_linear(X: Floats, objective: _Objective) -> Linear:
     return Linear(slopes[:, None], np.array([objective.constant + beta[0] - mean @ slopes]))
 
 
-def fit_loss(loss: Loss, features: Features, tuples: Targets) -> Predictor:
-    """The model with the least weighted loss on the meta-samples; `features` has a row for each."""
+def fit_loss(loss: Loss, features: Features, tuples: Targets) -> tuple[Predictor, Floats]:
+    """The model with the least weighted loss on the meta-samples; `features` has a row for each.
+
+    And each one's pseudo-value: where a Newton step on its own loss would take the model's report.
+    """
     objective, clip = _Objective(loss, tuples), Clip(loss.low, loss.high)
     if loss.model == "linear":
-        return chain(Select(features.views["dense"]), _fit_linear(features["dense"], objective), clip)
-    link = Link(lambda _, s: objective.losses(s), lambda _, s: objective.pulls(s))
-    spline = minimize_over_splines(*coded(features), link, tuples.weights, tuples.blocks)
-    return chain(Select(features.views["coded"]), spline.scaled(objective.unit, objective.constant), clip)
+        model = chain(Select(features.views["dense"]), _fit_linear(features["dense"], objective), clip)
+    else:
+        link = Link(lambda _, s: objective.losses(s), lambda _, s: objective.pulls(s))
+        spline = minimize_over_splines(*coded(features), link, tuples.weights, tuples.blocks)
+        model = chain(
+            Select(features.views["coded"]), spline.scaled(objective.unit, objective.constant), clip
+        )
+    reports = model.predict(features.values)[:, 0]
+    pulls = objective.pulls((reports - objective.constant) / objective.unit)
+    return model, reports + objective.unit * np.nan_to_num(pulls, posinf=0, neginf=0)

@@ -1,6 +1,7 @@
 """MeanVarianceRegressor: a prediction for each row, and how far a new label may fall from it."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,9 +11,8 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from bagwise.data.arrays import Array, Floats, Ints
+from bagwise.data.arrays import Floats
 from bagwise.data.encoder import Encoder
-from bagwise.data.labels import check_weights
 from bagwise.data.source import as_source, check_bag_order
 from bagwise.data.splits import make_seed
 from bagwise.distribution.base import all_or_nothing
@@ -20,37 +20,28 @@ from bagwise.multiobs.design.inputs import read_rows
 from bagwise.multiobs.design.plan import plan_design
 from bagwise.multiobs.forecast.fitting import fit_forecaster
 from bagwise.multiobs.forecast.small_bags import SmallBags, fit_small_bags
-from bagwise.multiobs.properties.label_sets import LabelSets
-from bagwise.multiobs.properties.observations import Counts, Repeats, as_observations
+from bagwise.multiobs.importance import shuffled_shares
+from bagwise.multiobs.properties.observations import Counts, Repeats
+from bagwise.multiobs.scorers import one_target, scored_labels
 from bagwise.runtime.threads import one_blas_thread, resolve_n_jobs
-from bagwise.uncertainty.distribution import PredictiveDistribution
+from bagwise.uncertainty.mixin import ForecastMixin
+from bagwise.uncertainty.support import check_support
+from bagwise.uncertainty.target import Forecast
 
 
-def _one_target(y: Any, n_rows: int, ids: Array | None = None) -> LabelSets:
-    labels = as_observations(y, n_rows, ids=ids)
-    if labels.labels.shape[1] != 1:
-        raise ValueError(
-            f"y has {labels.labels.shape[1]} columns, and this predicts one target. If they are repeated "
-            "labels, pass Repeats(y); if they are several targets, fit a model for each."
-        )
-    return labels
-
-
-def _scored_labels(y: Any, n_rows: int, sample_weight: Any) -> tuple[Floats, Ints, Floats]:
-    """Every label, its row and its weight."""
-    sets = _one_target(y, n_rows)
-    return sets.labels[:, 0], sets.owners, check_weights(sample_weight, n_rows)[sets.owners] * sets.counts
-
-
-class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
+class MeanVarianceRegressor(RegressorMixin, ForecastMixin, BaseEstimator):
     """Predict a row's label, with an error bar that is as wide as that row needs. There is nothing to tune.
 
     The mean blends a Gaussian process, a forest and boosted trees. A second model learns the size of its
-    held-out errors, and the distribution of those errors over their predicted sizes gives intervals and
-    quantiles, which therefore follow skewed and heavy-tailed errors.
+    held-out errors, and a third the shape of the label's distribution: its skew, tails, modes and point
+    masses. Intervals, quantiles and exceedances all come from that distribution, which keeps to the labels'
+    support.
 
     Parameters
     ----------
+    support : "auto", (low, high) or (low, high, step)
+        The labels' bounds, with None for none, and the step between labels: 1 for whole numbers, 0 for none.
+        By default a bound is where labels pile up, or zero if they crowd towards it.
     cv : int, splitter or list of splits, optional
         Rules blending and calibration: errors are those of predicting a fold's test rows. Use a forward
         splitter to predict the future. By default, shuffled folds that keep groups and replicates whole.
@@ -74,7 +65,7 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
     See Also
     --------
     PropertyRegressor : other properties of the noise, and diagnostics of the noise's variance.
-    nll_scorer : scores the standard deviation along with the mean.
+    crps_scorer, nll_scorer : score the error bars along with the mean.
 
     Examples
     --------
@@ -91,14 +82,30 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
     [0.0, 1.0]
     """
 
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True, "replicates": True}
-    __metadata_request__predict: ClassVar[dict[str, bool]] = {"return_std": True}
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {
+        "groups": True,
+        "replicates": True,
+        "exposure": True,
+    }
+    __metadata_request__predict: ClassVar[dict[str, bool]] = {
+        "return_std": True,
+        "return_distribution": True,
+        "exposure": True,
+    }
+    __metadata_request__score: ClassVar[dict[str, bool]] = {"exposure": True}
 
     small_bags_: SmallBags | None
 
     def __init__(
-        self, *, cv: Any = None, random_state: Any = 0, n_jobs: int | None = None, verbose: bool = False
+        self,
+        *,
+        support: Any = "auto",
+        cv: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
     ) -> None:
+        self.support = support
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -116,7 +123,13 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
 
     @all_or_nothing
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, replicates: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        replicates: Any = None,
+        exposure: Any = None,
     ) -> Self:
         """Learn the mean, the size of its errors and the noise.
 
@@ -130,7 +143,11 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
             Rows that depend on each other. Errors are then those of predicting a new group.
         replicates : array, optional
             Rows with the same value are repeated draws. By default, rows with equal X are.
+        exposure : array, optional
+            For counts and totals: how long, or over how much, each row's label accrued. The model learns a
+            rate, and every method that predicts takes the exposures to predict for, by default 1.
         """
+        check_support(self.support)
         seed, n_jobs = make_seed(self.random_state), resolve_n_jobs(self.n_jobs)
         with one_blas_thread():
             rows, labels = read_rows(
@@ -139,24 +156,31 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
                 sample_weight,
                 groups,
                 replicates,
-                _one_target,
+                one_target,
                 owner=type(self).__name__,
                 seed=seed,
                 n_jobs=n_jobs,
+                exposure=exposure,
             )
             if not isinstance(y, Repeats | Counts) and np.asarray(y).ndim == 2:
                 warnings.warn(
                     "A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 2
                 )
             design = plan_design(rows, labels, self.cv, seed)
-            fit, shares = fit_forecaster(design, n_jobs, self.verbose)
-        self.row_encoder_, self.model_, self.held_out_ = rows.row_encoder, fit.predictor, fit.held_out[:, 0]
+            fit, target, shares = fit_forecaster(design, self.support, n_jobs, self.verbose)
+        self.row_encoder_, self.model_, self.targets_ = rows.row_encoder, fit.predictor, (target,)
         # The model has not seen an outlying label, so its prediction is a held-out one.
         outlying = (labels.sizes * rows.weights > 0) & (design.labels.sizes[design.originals] == 0)
-        self.held_out_[outlying] = self.model_.predict(rows.values[outlying], rows.row_encoder, 1)
+        fit.held_out[outlying, 0] = self.model_.predict(rows.values[outlying], rows.row_encoder, 1)
+        self.held_out_ = target.means(fit.held_out[:, 0], rows.exposure)
         self.members_ = {"splines": 0.0} | shares
         self.small_bags_ = None
-        self.small_bags_ = fit_small_bags(design, self.held_out_, self._distribution)
+        self.small_bags_ = fit_small_bags(
+            design.in_rates(),
+            fit.held_out[:, 0],
+            lambda bags: self._forecasts(bags)[0].base,
+            target.half_exposure,
+        )
         rows.row_encoder.describe(self)
         return self
 
@@ -164,116 +188,66 @@ class MeanVarianceRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self, "model_")
         return self.row_encoder_.align(X, type(self).__name__, self.n_jobs)
 
-    def _forecast(self, X: Any, noise: bool) -> tuple[PredictiveDistribution, Floats]:
+    def _forecast(self, X: Any, noise: bool) -> tuple[Forecast, Floats]:
         values = self._aligned(X)
-        mean, errors, noise_std = self.model_.forecast(values, self.row_encoder_, self.n_jobs, noise)
+        forecast, noise_std = self.model_.forecast(values, self.row_encoder_, self.n_jobs, noise)
         if self.small_bags_ is not None:
-            errors = self.small_bags_.widen(errors, as_source(X).effective_sizes)
-        return PredictiveDistribution(mean, [errors]), noise_std
+            errors = self.small_bags_.widen(forecast.base.errors[0], as_source(X).effective_sizes)
+            forecast = replace(forecast, base=replace(forecast.base, errors=[errors]))
+        return forecast, noise_std
 
-    def _distribution(self, X: Any) -> PredictiveDistribution:
-        return self._forecast(X, noise=False)[0]
+    def _forecasts(self, X: Any) -> list[Forecast]:
+        return [self._forecast(X, noise=False)[0]]
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def predict(
+        self, X: Any, return_std: bool = False, *, return_distribution: bool = False, exposure: Any = None
+    ) -> Any:
         """The mean label at each row.
 
         With `return_std`, also the standard deviation of a new label around that prediction: the noise and
-        the model's own error together.
+        the model's own error together. With `return_distribution`, what `predict_distribution` gives, which
+        thus passes through a `Pipeline`.
         """
-        if return_std:
-            distribution = self._distribution(X)
-            return distribution.center, distribution.std()
+        if return_distribution or return_std:
+            d = self.predict_distribution(X, exposure)
+            return d if return_distribution else (d.outlook.center.copy(), self._std(d))
         values = self._aligned(X)
-        return self.model_.predict(values, self.row_encoder_, self.n_jobs)
+        rates = self.model_.predict(values, self.row_encoder_, self.n_jobs)
+        return self._means(rates[:, None], self._exposure(X, exposure, len(rates)))[:, 0]
 
-    def predict_std(self, X: Any) -> Floats:
-        """The standard deviation of a new label around the prediction: noise plus the model's error."""
-        return self._distribution(X).std()
-
-    def predict_noise_std(self, X: Any) -> Floats:
+    def predict_noise_std(self, X: Any, exposure: Any = None) -> Floats:
         """The standard deviation of the noise alone: of repeated labels at each row around their own mean.
 
         It is learned from replicates or close neighbours, and never exceeds `predict_std`. Where the data has
-        neither, it includes some of the model's error.
+        neither, it includes some of the model's error; with exposures, all of it.
         """
-        return self.predict_table(X, coverage=None)["noise_std"]
+        return self.predict_table(X, coverage=None, exposure=exposure)["noise_std"]
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """Lower and upper ends, shape (n_rows, 2), between which a new label falls with chance `coverage`.
-
-        That chance is an average over rows like the held-out ones. Both sides miss equally often.
-
-        Raises
-        ------
-        ValueError
-            If too few labels were held out for this coverage: 90% needs 9, and 99% needs 99.
-        """
-        return self._distribution(X).interval(coverage)
-
-    def predict_quantiles(self, X: Any, quantiles: Any) -> Floats:
-        """Quantiles of a new label, shape (n_rows, n_quantiles); for a single number, (n_rows,).
-
-        They never cross. Levels beyond the extreme held-out errors assume exponential tails.
-        """
-        levels = np.asarray(quantiles)
-        if levels.dtype.kind != "f" or levels.ndim > 1 or not ((levels > 0) & (levels < 1)).all():
-            raise ValueError(
-                f"quantiles must lie between 0 and 1, such as [0.1, 0.9], not {quantiles!r:.60}."
-            )
-        values = self._distribution(X).ppf(np.atleast_1d(levels).astype(float))
-        return values if levels.ndim else values[:, 0]
-
-    def predict_exceedance(self, X: Any, threshold: Any) -> Floats:
-        """The chance that a new label is greater than `threshold`, one number or one for each row."""
-        return self._distribution(X).sf(threshold)
-
-    def predict_table(self, X: Any, coverage: float | None = 0.9, above: Any = None) -> dict[str, Floats]:
+    def predict_table(
+        self,
+        X: Any,
+        coverage: float | None = 0.9,
+        above: Any = None,
+        quantiles: Any = None,
+        exposure: Any = None,
+    ) -> dict[str, Floats]:
         """Several kinds of prediction from one pass over X, as columns.
 
-        These are "prediction", "std" and "noise_std"; "lower" and "upper" unless `coverage` is None; and
-        "probability_above" if a threshold is given as `above`.
+        These are "prediction", "std" and "noise_std"; "lower" and "upper" unless `coverage` is None;
+        "probability_above" if a threshold is given as `above`; and "quantile_0.1" and so on for `quantiles`.
         """
-        distribution, noise_std = self._forecast(X, noise=True)
-        table = distribution.table(coverage, above)
+        forecast, noise_std = self._forecast(X, noise=True)
+        table = self._table(self._from([forecast], X, exposure), coverage, above, quantiles)
         first = {name: table[name] for name in ("prediction", "std")}
         return {**first, "noise_std": np.minimum(noise_std, table["std"]), **table}
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the mean, over every label. To judge the error bars too, use `nll_scorer`."""
+    def column_importances(self, X: Any) -> dict[str, float]:
+        """Each column's share of how far the means for `X` move when it is shuffled, the largest first."""
+        return shuffled_shares(self.predict, X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
+        """R² of the mean, over every label. To judge the error bars too, use `crps_scorer`."""
         check_bag_order(X, y=y, sample_weight=sample_weight)
-        mean = self.predict(X)
-        labels, rows, weights = _scored_labels(y, len(mean), sample_weight)
+        mean = self.predict(X, exposure=self._for_scoring(exposure))
+        labels, rows, weights = scored_labels(y, len(mean), sample_weight)
         return float(r2_score(labels, mean[rows], sample_weight=weights))
-
-
-def nll_scorer(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-    """Minus the mean Gaussian negative log likelihood of the labels: higher is better, as `scoring=` expects.
-
-    Parameters
-    ----------
-    estimator : fitted regressor
-        One with `predict_std`, or whose `predict` takes `return_std=True`, such as a pipeline's.
-    X : array, data frame or Bags
-    y : array of shape (n_rows,), or Repeats
-    sample_weight : array, optional
-
-    Examples
-    --------
-    For standard normal noise, the best possible score is -1.42:
-
-    >>> from sklearn.model_selection import cross_val_score
-    >>> rng = np.random.default_rng(0)
-    >>> X = rng.normal(size=(300, 1))
-    >>> y = X[:, 0] + rng.normal(size=300)
-    >>> bool(-1.6 < cross_val_score(MeanVarianceRegressor(), X, y, scoring=nll_scorer, cv=3).mean() < -1.3)
-    True
-    """
-    check_bag_order(X, y=y, sample_weight=sample_weight)
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    if hasattr(estimator, "predict_std") and not isinstance(estimator, MeanVarianceRegressor):
-        mean, std = estimator.predict(X), estimator.predict_std(X)
-    else:
-        mean, std = estimator.predict(X, return_std=True)
-    labels, rows, weights = _scored_labels(y, len(mean), sample_weight)
-    losses = np.log(std[rows]) + ((labels - mean[rows]) / std[rows]) ** 2 / 2
-    return -float(np.average(losses, weights=weights) + np.log(2 * np.pi) / 2)

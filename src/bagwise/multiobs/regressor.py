@@ -16,6 +16,9 @@ from bagwise.multiobs.design.inputs import read_rows
 from bagwise.multiobs.design.plan import Design, plan_design
 from bagwise.multiobs.design.points import DesignPoints, pool_replicates
 from bagwise.multiobs.fitting import Source, fit_property, predict_components, target_source
+from bagwise.multiobs.importance import shuffled_shares
+from bagwise.multiobs.inference.effects import effects_table
+from bagwise.multiobs.inference.intervals import fit_correction
 from bagwise.multiobs.properties.derived import as_property
 from bagwise.multiobs.properties.losses import Loss
 from bagwise.multiobs.properties.observations import labels_for
@@ -23,6 +26,7 @@ from bagwise.multiobs.scoring import row_losses
 from bagwise.multiobs.targets.centers import Centers
 from bagwise.multiobs.targets.diagnostics import Diagnostics
 from bagwise.runtime.threads import one_blas_thread, resolve_n_jobs
+from bagwise.uncertainty.calibration import check_coverage
 
 
 class PropertyRegressor(RegressorMixin, BaseEstimator):
@@ -154,10 +158,13 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
             source = target_source(wanted, centers, self.sampler, center)
             features = encoder.features(rows.values[points.rows]) if own_units else points.features
             summarize = not own_units and center is not False
-            self.model_, n_meta_samples = fit_property(
+            self.model_, n_meta_samples, evidence = fit_property(
                 wanted, source, centers, self.estimator, features, summarize
             )
             self.diagnostics_ = _diagnose(source, design, points, n_meta_samples)
+            columns, sources = encoder.of_given_columns(features)
+            self.effects_ = effects_table(evidence, features.values[:, columns], sources, encoder.given.names)
+            self.correction_ = fit_correction(evidence, features.values, columns, sources)
         some = rows.values[points.rows[:: 1 + len(points) // 2000]]
         self.encoder_ = encoder
         self.averages_ = predict_components(wanted, self.model_, encoder, some, 1).mean(axis=1)
@@ -172,6 +179,49 @@ class PropertyRegressor(RegressorMixin, BaseEstimator):
         check_is_fitted(self)
         wanted, values = self.property_, self.encoder_.align(X, type(self).__name__, self.n_jobs)
         return wanted.combine(*predict_components(wanted, self.model_, self.encoder_, values, self.n_jobs))
+
+    def _inferred(self, name: str) -> Any:
+        check_is_fitted(self)
+        if not hasattr(self, name):
+            raise ValueError(
+                "This model is from a file of format 1, which has no tests or intervals. Fit it again."
+            )
+        return getattr(self, name)
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """A confidence interval for the property itself at each row, shape (n_rows, 2). It holds `predict`.
+
+        The `coverage` is an average over rows like the training rows, and over repeats of the study. It does
+        not allow for the bias of borrowed labels that `diagnostics_` reports.
+        """
+        check_coverage(coverage)
+        if (correction := self._inferred("correction_")) is None:
+            raise ValueError("Too little data for an interval: it needs three design points with a target.")
+        wanted, encoder = self.property_, self.encoder_
+        values = encoder.align(X, type(self).__name__, self.n_jobs)
+        components = predict_components(wanted, self.model_, encoder, values, self.n_jobs)
+        features, predicted = np.vstack(list(encoder.in_blocks(values))), wanted.combine(*components)
+        if len(components) == 1:
+            ends = correction.interval(features, components[0], coverage).clip(*wanted.components[0].bounds)
+            return np.sort(np.column_stack([wanted.combine(end) for end in ends.T]), axis=1)
+        ends = correction.interval(features, predicted, coverage).clip(*wanted.bounds)
+        if any(getattr(each, "divisor", False) for each in wanted.components):  # It has the mean's sign.
+            ends[ends * predicted[:, None] < 0] = 0
+        return ends
+
+    def effects(self) -> dict[str, list[Any]]:
+        """Which columns change the property: a table with a row for each, the clearest first.
+
+        "p_value" is the chance of so large an effect if the column had none, given the others. It allows
+        for replicates and groups, but not for how many columns were tested. It is NaN for a column that is
+        constant or aliased with others. "importance" is the column's share of what is explained beyond
+        chance.
+        """
+        return {name: list(column) for name, column in self._inferred("effects_").items()}
+
+    def column_importances(self, X: Any) -> dict[str, float]:
+        """Each column's share of how far the predictions for `X` move when it is shuffled, largest first."""
+        return shuffled_shares(self.predict, X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, replicates: Any = None) -> float:
         """Minus the loss against targets that do not depend on the model's settings; higher is better.

@@ -4,6 +4,7 @@ from bagwise.plot.bands import BandDisplay
 from bagwise.plot.calibration import CalibrationDisplay
 from bagwise.plot.explanations import ExplanationDisplay
 from bagwise.plot.meta_samples import MetaSampleDisplay
+from bagwise.plot.pit import PitDisplay
 from bagwise.plot.predictions import PredictionDisplay
 from bagwise.plot.size_curve import BagSizeDisplay
 
@@ -13,5 +14,6 @@ __all__ = [
     "CalibrationDisplay",
     "ExplanationDisplay",
     "MetaSampleDisplay",
+    "PitDisplay",
     "PredictionDisplay",
 ]

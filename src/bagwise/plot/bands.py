@@ -156,7 +156,9 @@ class BandDisplay(Display):
         if is_bags(X):
             raise ValueError("Bands run along a column of a table. For bags, use ExplanationDisplay.")
         with_intervals, table = hasattr(estimator, "predict_interval"), as_table(X)
-        if y is not None and not with_intervals:
+        if of_property := hasattr(estimator, "property"):
+            with_intervals = getattr(estimator, "correction_", None) is not None
+        if y is not None and (of_property or not with_intervals):
             raise ValueError(
                 f"{type(estimator).__name__} does not predict the labels themselves: leave y out."
             )

@@ -96,8 +96,12 @@ class PredictionDisplay(Display):
     ) -> Self:
         """Draw a fitted regressor's predictions for rows or bags that it was not fitted on.
 
-        Intervals are drawn if the estimator has `predict_interval` and `coverage` is not None.
+        Intervals are drawn if the estimator has them for its labels and `coverage` is not None.
         """
-        with_intervals = coverage is not None and hasattr(estimator, "predict_interval")
+        with_intervals = (
+            coverage is not None
+            and hasattr(estimator, "predict_interval")
+            and not hasattr(estimator, "property")
+        )
         intervals = estimator.predict_interval(X, coverage) if with_intervals else None
         return cls.from_predictions(y, estimator.predict(X), intervals, ax=ax, **options)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.splits import restrict_folds
@@ -13,8 +14,8 @@ from bagwise.learners.task import Task
 from bagwise.predictors.algebra import affine, chain, constant
 from bagwise.predictors.base import Predictor, is_array, require
 from bagwise.uncertainty.calibration import Calibration, calibrate
-from bagwise.uncertainty.distribution import Errors
 from bagwise.uncertainty.scale import fit_scale
+from bagwise.uncertainty.scaled import Errors
 from bagwise.uncertainty.strata import Law, find_edges, laws_of
 
 _MIN_ERRORS, _MIN_ROWS = 20, 6
@@ -135,3 +136,25 @@ def _calibrated(
     members = np.searchsorted(edges, scales) == np.arange(len(edges) + 1 if len(edges) else 0)[:, None]
     strata = tuple(calibrate(scores[m], weights[m], *(codes[m] for codes in clusterings)) for m in members)
     return ErrorModel(model, calibrate(scores, weights, *clusterings), edges, strata)
+
+
+def half_size(
+    residuals: Floats, sizes: Floats, weights: Floats, power: float, order: int = 1
+) -> tuple[float, float]:
+    """The loss and the h of errors in proportion to (1 + h / size) ** power; 0 if the sizes are all equal.
+
+    The likelihood is Laplace's, or for `order` 2 the normal one, with a slight pull towards the least size.
+    """
+    known = ~np.isnan(residuals)
+    misses, sizes, mass = np.abs(residuals[known]), sizes[known], weights[known] / weights[known].sum()
+    if np.ptp(sizes) == 0 or not misses.any():
+        return 0.0, 0.0
+    start, misses = np.log(sizes.min()), misses / misses.max()
+
+    def loss(log_half: float) -> float:
+        scales = (1 + np.exp(log_half) / sizes) ** power
+        typical = np.log(mass @ (misses / scales) ** order) / order
+        return len(mass) * (typical + mass @ np.log(scales)) + (log_half - start) ** 2 / 50
+
+    best = minimize_scalar(loss, bounds=(start - 6, np.log(sizes.max()) + 4), method="bounded")
+    return float(best.fun), float(np.exp(best.x))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from io import BytesIO
 from typing import Any
 
@@ -13,7 +14,7 @@ from bagwise import plot
 from bagwise.evaluation.scores import HIGHER_IS_BETTER
 from bagwise.evaluation.tasks import Classes, Numbers
 from bagwise.evaluation.validation import Findings
-from bagwise.evaluation.verdict import METRIC_NAMES
+from bagwise.evaluation.verdict import METRIC_NAMES, predicts_spread
 from bagwise.plot.display import ALERT, MAIN, NEUTRAL
 
 # Letters are left to the browser, which has fonts for every script; a dollar sign in a name is no formula.
@@ -138,8 +139,12 @@ def _spread(ax: Any, evaluation: Findings) -> None:
     ax.locator_params(nbins=5)
 
 
-def _shares(ax: Any, evaluation: Findings) -> None:
-    names, shares = zip(*list(evaluation.shares.items())[:_MOST_BARS], strict=True)
+def _pit(ax: Any, evaluation: Findings) -> None:
+    plot.PitDisplay(levels=evaluation.main.held_out.extras["pit"][0]).plot(ax)
+
+
+def _shares(of_columns: dict[str, float], ax: Any, _: Findings) -> None:
+    names, shares = zip(*list(of_columns.items())[:_MOST_BARS], strict=True)
     ax.barh(range(len(names)), 100 * np.array(shares), color=MAIN, height=0.6)
     ax.set_yticks(range(len(names)), list(map(_short, names)))
     ax.set(xlabel="Share of the weight (%)", ylim=(len(names) - 0.5, -0.5))
@@ -152,17 +157,30 @@ def _size_curve(ax: Any, evaluation: Findings) -> None:
 
 def drawings(evaluation: Findings) -> Iterator[Drawing]:
     """The figures that apply to this kind of model."""
-    figures = [("Beside the baselines", "Held-out scores, with one standard error either way.", _scores)]
+    figures: list[tuple[str, str, Any]] = [
+        ("Beside the baselines", "Held-out scores, with one standard error either way.", _scores)
+    ]
     if isinstance(evaluation.task, Numbers):
         figures.append(("Predictions", "Each was made without its label. Lines are intervals.", _predictions))
         if _intervals(evaluation) is not None:
             figures.append(("Intervals", "Below the grey band, they are too narrow.", _calibration))
+        if "pit" in evaluation.main.held_out.extras:
+            figures.append(("Distributions", "If they are right, the bars end in the grey band.", _pit))
     elif isinstance(evaluation.task, Classes):
         figures.append(("Ranking", "Held-out ROC curves. Chance is the diagonal.", _roc))
     else:
         figures.append(("Predictions", "How far the held-out predictions differ from one another.", _spread))
     if len(evaluation.shares) > 1 and any(evaluation.shares.values()):
-        figures.append(("Columns", "How far predictions move when a column is scrambled.", _shares))
+        figures.append(
+            (
+                "Columns",
+                "How far predictions move when a column is scrambled.",
+                partial(_shares, evaluation.shares),
+            )
+        )
+    if len(evaluation.spread_shares) > 1 and predicts_spread(evaluation.main):
+        caption = "How far the error bars move when a column is scrambled."
+        figures.append(("Columns behind the error bars", caption, partial(_shares, evaluation.spread_shares)))
     if evaluation.size_curve is not None:
         figures.append(
             ("More bags or more points?", "Collect whichever still falls at the right.", _size_curve)

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from bagwise import __version__
 from bagwise.evaluation.report.figures import drawings
 from bagwise.evaluation.validation import Findings
-from bagwise.evaluation.verdict import beats, beats_baselines, score_table, verdict
+from bagwise.evaluation.verdict import beats, beats_baselines, effects_rows, score_table, verdict
 from bagwise.io.tables.studies.study import headline, uses
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -41,6 +41,7 @@ _TERMS = {
     "RMSE": "The typical error (root mean square), in the label's units. Lower is better.",
     "MAE": "The mean absolute error. Lower is better.",
     "R2": "The share of the constant's squared error that is gone. 1 is perfect.",
+    "CRPS": "How far labels lie from their whole predicted distributions, in their units. Lower is better.",
     "NLL": "How surprising the labels are, given each prediction's error bar. Lower is better.",
     "coverage": "The share of labels inside their intervals.",
     "width": "The mean width of the intervals.",
@@ -132,6 +133,10 @@ def make_page(evaluation: Findings) -> str:
     _add(body, "p", headline(evaluation.data), "quiet")
     _add_verdict(body, evaluation)
     _add_scores(body, evaluation)
+    if hasattr(evaluation.model, "effects"):
+        _add(body, "h2", "Which columns matter")
+        _add(body, "p", "A p-value is the chance of so large an effect from a column that has none.", "quiet")
+        _add_table(_add(body, "div", css="wide"), effects_rows(evaluation.model.effects()), has_header=True)
     _add_figures(body, evaluation)
     _add(body, "h2", "How the columns were used")
     _add_table(

@@ -225,7 +225,7 @@ class ScannedRows:
         keep, seed, cv = list(roles.values()), make_seed(model.random_state), model.cv
         names = self._parts.features(features, [*targets, *keep])
         # Intervals hold only if neighbours share a fold, which groups or the user's own splits may not allow.
-        has_intervals = hasattr(model, "predict_interval")
+        has_intervals = hasattr(model, "predict_distribution")
         cell = None if has_intervals and not (group is None and isinstance(cv, Integral | None)) else CELL
         options: dict[str, Any] = {"keep": keep, "n_rows": n_rows, "seed": seed}
         sample = self.sample(names, targets, replicate=replicate, neighborhood=cell, **options)

@@ -47,7 +47,7 @@ def read_study(path: File, *, model: Any = None, **options: Any) -> Study:
         Read its features, as it learned them, and choose none. A file from `bagwise fit` also knows `by`.
     **options
         The command line's, under their names: `target`, `repeats`, `counts`, `property`, `labels`,
-        `labels_sheet`, `weight`, `group`, `time`, `replicate`, `features`, `drop`, `covariates`,
+        `labels_sheet`, `weight`, `exposure`, `group`, `time`, `replicate`, `features`, `drop`, `covariates`,
         `categorical`, `aggregate`, `classify`, `sheet`, `decimal`, `dates`, `encoding`, `channels`,
         `compensation`, `scheduler` and `seed`. But `by` is `--bag`, and `sampled=False` is `--exact`.
         Columns are given as a name, a pattern such as "z*", or a list of those.
@@ -175,7 +175,7 @@ def _saved(model: Any) -> Saved | None:
 @python_messages()
 def _read_items(noun: str, path: File, model: Any = None, **options: Any) -> tuple[Any, Any]:
     """The `X` and `y` of a study of bags or of rows, which must hold all that was asked for."""
-    lost = ("time", "replicate") if noun == "bag" else ("time", "replicate", "group", "weight")
+    lost = ("time", "replicate", "exposure", *(() if noun == "bag" else ("group", "weight")))
     if asked := [name for name in lost if options.get(name)]:
         raise TypeError(f"read_{noun}s returns only X and y, so it has no {asked[0]}=. Use read_study.")
     request, saved = _request(path, options), _saved(model)

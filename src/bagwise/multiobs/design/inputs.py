@@ -9,7 +9,7 @@ from scipy.special import logit
 
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.encoder import Encoder, fit_encoder
-from bagwise.data.labels import check_groups, check_weights
+from bagwise.data.labels import check_exposure, check_groups, check_weights
 from bagwise.data.source import BagSource, as_source, check_bag_metadata, check_bag_order, is_bags
 from bagwise.data.table import Table, as_table
 from bagwise.distribution.representations.encoder import BagEncoder
@@ -78,6 +78,23 @@ class RowEncoder:
             np.hstack(parts), views, sources, categorical[sources] & (np.arange(len(sources)) >= len(dense))
         )
 
+    def of_given_columns(self, features: Features) -> tuple[Ints, Ints]:
+        """Some dense features, and for each the user's column that it stands for.
+
+        Of a bag's many statistics, they are each column's mean and spread.
+        """
+        dense = features.views["dense"]
+        sources = self.encoder.plain_sources[features.sources[dense]]
+        if self.bags is None:
+            return dense, sources
+        statistics, given = self.bags.statistics, np.full(len(self.encoder.columns), -1)
+        chosen = statistics.of_kind("mean", "spread")
+        given[chosen], given[len(given) - len(self.whole) :] = (
+            np.array(statistics.sources)[chosen],
+            self.whole,
+        )
+        return dense[given[sources] >= 0], given[sources][given[sources] >= 0]
+
     def in_blocks(self, values: Floats) -> Iterator[Floats]:
         """The features' values, a bounded number of rows at a time."""
         return (
@@ -105,6 +122,7 @@ class Rows:
     groups: Ints | None
     replicates: Ints | None
     source: BagSource | None
+    exposure: Floats | None = None
 
     @property
     def ids(self) -> Array | None:
@@ -137,15 +155,17 @@ def read_rows(
     owner: str,
     seed: int,
     n_jobs: int | None,
+    exposure: Any = None,
 ) -> tuple[Rows, LabelSets]:
     """Check and encode what `fit` was given. `read_labels` takes y, the number of rows, and any bags' ids."""
     source, bags, ids, weighted, whole = None, None, None, False, tuple[int, ...]()
     if is_bags(X):
         source = as_source(X)
         (weights, codes), ids = check_bag_metadata(source, y, sample_weight, groups), source.ids
-        check_bag_order(source, replicates=replicates)
+        check_bag_order(source, replicates=replicates, exposure=exposure)
         labels = read_labels(y, len(source), ids)
         means = np.where(labels.sizes > 0, labels.mean(labels.labels[:, 0]), np.nan)
+        means = means if exposure is None else means / check_exposure(exposure, len(source), ids)
         bags, table, whole = encode_bags(source, means, weights, seed, n_jobs, owner)
         weighted = not np.allclose(source.effective_sizes, source.sizes)
     else:
@@ -156,7 +176,8 @@ def read_rows(
     encoder = fit_encoder(table, weights=None if sample_weight is None else weights)
     values = np.asarray(encoder.align(table, warn=False), np.float64)
     ties = check_groups(replicates, len(table), ids, what="replicates")
-    rows = Rows(
-        RowEncoder(encoder, bags, weighted=weighted, whole=whole), table, values, weights, codes, ties, source
-    )
+    if (exposure := check_exposure(exposure, len(table), ids)) is not None and ties is None:
+        ties = np.arange(len(table))  # Equal rows with other exposures are no draws from one distribution.
+    row_encoder = RowEncoder(encoder, bags, weighted=weighted, whole=whole)
+    rows = Rows(row_encoder, table, values, weights, codes, ties, source, exposure)
     return rows, read_labels(y, len(table), None) if source is None else labels

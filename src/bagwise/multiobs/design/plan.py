@@ -1,6 +1,6 @@
 """Which labels a model of rows learns from, which are draws at one x, and how rows are held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.copies import find_copies
 from bagwise.data.equality import first_of, row_hashes
 from bagwise.data.fingerprints import equal_bags
-from bagwise.data.outliers import find_outliers, warn_of_outliers
+from bagwise.data.outliers import at_usual_exposure, find_outliers, warn_of_outliers
 from bagwise.data.validation import Validation
 from bagwise.multiobs.design.inputs import Rows
 from bagwise.multiobs.properties.label_sets import LabelSets
@@ -36,6 +36,13 @@ class Design:
     def n_copies(self) -> int:
         return int(np.count_nonzero(self.originals != np.arange(len(self.originals))))
 
+    def in_rates(self) -> "Design":
+        """With labels per unit of exposure, which count as much as they were exposed."""
+        if (exposure := self.rows.exposure) is None:
+            return self
+        labels = replace(self.labels, labels=self.labels.labels / exposure[self.labels.owners, None])
+        return replace(self, rows=replace(self.rows, weights=self.rows.weights * exposure), labels=labels)
+
 
 def _signatures(labels: LabelSets) -> Floats:
     """A row's label; of several, numbers that tell one set from another."""
@@ -56,7 +63,10 @@ def _points(rows: Rows, active: Ints, ties: Ints) -> Ints:
 
 def _without_outliers(labels: LabelSets, items: Ints, rows: Rows, warn: bool) -> LabelSets:
     # A label that was counted twice is no slip.
-    far = find_outliers(labels.labels, items[labels.owners], lambda: rows.values[labels.owners]) & (
+    comparable = at_usual_exposure(
+        labels.labels, None if rows.exposure is None else rows.exposure[labels.owners]
+    )
+    far = find_outliers(comparable, items[labels.owners], lambda: rows.values[labels.owners]) & (
         labels.counts == 1
     )
     if warn:

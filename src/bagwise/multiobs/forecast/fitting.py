@@ -1,7 +1,7 @@
 """Fitting a `Forecaster`: the mean, then the size of its held-out errors, then the noise among those."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -26,6 +26,7 @@ from bagwise.multiobs.design.points import DesignPoints, pool_runs
 from bagwise.multiobs.forecast.model import RESOLUTION, Forecaster
 from bagwise.multiobs.forecast.noise import fit_noise, study_noise
 from bagwise.multiobs.forecast.revisits import fit_revisits
+from bagwise.multiobs.forecast.shapes import LeftOut, ShapeStudy
 from bagwise.multiobs.forecast.visited import Revisits, Visited
 from bagwise.predictors.algebra import Apply, Join, Select, added, affine, chain
 from bagwise.predictors.base import Predictor
@@ -33,6 +34,8 @@ from bagwise.predictors.kernels import Drift
 from bagwise.runtime.threads import in_lanes, resolve_n_jobs
 from bagwise.uncertainty.disagreement import Disagreement, fit_disagreement
 from bagwise.uncertainty.errors import ErrorModel, cross_fit_errors
+from bagwise.uncertainty.support import infer_support
+from bagwise.uncertainty.target import Target, luck, plan_target
 
 _N_DONORS = 32
 _FEWEST_FOR_SPLINES, _WIDEST_FOR_SPLINES, _MANY_POINTS = 40, 32, 10_000
@@ -110,28 +113,42 @@ def _error_features(task: Task, summary: Floats, levels: Fit | None) -> tuple[Fl
     return np.column_stack([values, held_out]), factors, Join((chosen, uncertain))
 
 
+@dataclass(frozen=True)
+class _ErrorFit:
+    """With each point's held-out `scales` and the `features` of its shape; and the errors of revisits."""
+
+    model: ErrorModel
+    scales: Floats
+    features: Floats
+    revisits: tuple[Revisits, LeftOut] | None
+
+
 def _fit_errors(
-    design: Design, points: DesignPoints, summary: Floats, tested: Bools, levels: Fit | None
-) -> tuple[CrossFit[ErrorModel], Revisits | None]:
-    """The errors at new points, and at those visited. The `summary`'s first column is the mean."""
+    design: Design, points: DesignPoints, summary: Floats, tested: Bools, levels: Fit | None, target: Target
+) -> _ErrorFit:
+    """The `summary`'s first column is the mean."""
     sets, validation, codes = points.sets, points.validation, in_order(design.points[points.rows])
-    residuals = sets.labels[:, 0] - summary[sets.owners, 0]
+    residuals, weights = sets.labels[:, 0] - summary[sets.owners, 0], points.label_weights
+    if (exposure := design.rows.exposure) is not None:
+        residuals = residuals / luck(target.half_exposure, exposure[points.label_rows])
+        weights = weights / exposure[points.label_rows]
     task = for_later_items(points.task(points.mean(np.abs(residuals))))[0]
     (X, factors, reader), revisits = _error_features(task, summary, levels), None
     # Unless replicates were declared otherwise, a later row with the same X is one more draw there.
     if (
-        not validation.forward
+        exposure is None
+        and not validation.forward
         and tested.all()
         and codes.any()
         and (codes == in_order(design.items[points.rows])).all()
     ):
         groups = None if design.rows.groups is None else design.rows.groups[points.rows]
-        labelled = (X, sets, points.label_weights, validation.seed, points.n_jobs)
+        labelled = (X, sets, weights, validation.seed, points.n_jobs)
         revisits = fit_revisits(*labelled, points=codes, groups=groups, factors=factors)
     fit = cross_fit_errors(
         X,
         np.where(tested[sets.owners], residuals, np.nan),
-        points.label_weights * sets.counts / (1 if revisits is None else sets.sizes[sets.owners]),
+        weights * sets.counts / (1 if revisits is None else sets.sizes[sets.owners]),
         points.folds,
         groups=validation.units,
         crossed=validation.crossed,
@@ -142,13 +159,23 @@ def _fit_errors(
         n_jobs=points.n_jobs,
     )
     fit.held_out[~tested] = fit.predictor.scale.predict(X[~tested], points.n_jobs)
-    return CrossFit(replace(fit.predictor, scale=chain(reader, fit.predictor.scale)), fit.held_out), revisits
+    model = replace(fit.predictor, scale=chain(reader, fit.predictor.scale))
+    features = X[:, summary.shape[1] :][:, : len(task.features.views["coded"])]
+    return _ErrorFit(model, fit.held_out[:, 0], features, revisits)
 
 
 def _fit_errors_and_noise(
-    design: Design, points: DesignPoints, summary: Floats, smooth: Floats, tested: Bools, levels: Fit | None
-) -> tuple[ErrorModel, Revisits | None, Predictor | None]:
+    design: Design,
+    points: DesignPoints,
+    summary: Floats,
+    smooth: Floats,
+    tested: Bools,
+    levels: Fit | None,
+    target: Target,
+) -> tuple[_ErrorFit, Predictor | None]:
     """The noise's targets need only the means, so they are made beside the model of the errors."""
+    if design.rows.exposure is not None:  # No two labels share a distribution.
+        return _fit_errors(design, points, summary, tested, levels, target), None
     at, n_threads = points.of_rows(), resolve_n_jobs(points.n_jobs)
     n_lanes, plan = min(2, n_threads), design.validation
     # The noise is learned from tested rows alone, and a split or two leave none of those to train on.
@@ -158,18 +185,33 @@ def _fit_errors_and_noise(
     excess = np.zeros(len(at)) if levels is None else levels.detail.excess[at]
     slower = replace(points, n_jobs=each).seen_as(points.features)
     jobs: list[Callable[[], Any]] = [
-        partial(_fit_errors, design, slower, summary, tested, levels),
+        partial(_fit_errors, design, slower, summary, tested, levels, target),
         partial(study_noise, replace(design, validation=plan), means, tested[at], excess, each),
     ]
-    (errors, revisits), study = in_lanes(lambda job: job(), jobs, n_lanes)
-    more = np.c_[summary[:, 0], np.log(errors.held_out)][at]
-    return errors.predictor, revisits, study and fit_noise(study[0], study[1], more, n_threads)
+    errors, study = in_lanes(lambda job: job(), jobs, n_lanes)
+    more = np.c_[summary[:, 0], np.log(errors.scales)][at]
+    return errors, study and fit_noise(study[0], study[1], more, n_threads)
+
+
+def _fit_shapes(study: ShapeStudy, errors: _ErrorFit, means: Floats, target: Target) -> Target:
+    """`means` are the points' held-out ones, or NaN."""
+    entries = np.flatnonzero(~np.isnan(means[study.points.sets.owners]))
+    owners = study.points.sets.owners[entries]
+    left_out = LeftOut(entries, means[owners], errors.model.errors(errors.scales[owners]))
+    shapes = [study.at_new_points(left_out, target)]
+    if errors.revisits is not None:
+        shapes.append(study.at_visited_points(errors.revisits[1], target))
+    return replace(target, shapes=tuple(shapes))
 
 
 def fit_forecaster(
-    design: Design, n_jobs: int, verbose: bool
-) -> tuple[CrossFit[Forecaster], dict[str, float]]:
-    """The models, with each row's held-out mean; and the members' shares of the mean."""
+    design: Design, support: Any, n_jobs: int, verbose: bool
+) -> tuple[CrossFit[Forecaster], Target, dict[str, float]]:
+    """The models, with each row's held-out rate; the labels' support and shapes; and the members' shares."""
+    given, groups, design = design.labels, design.rows.groups, design.in_rates()
+    support = infer_support(
+        given.labels[:, 0], given.counts, None if groups is None else groups[given.owners], support
+    )
     rows, (center, unit) = design.rows, _standardize(design.labels.labels[:, 0])
     design = replace(design, labels=replace(design.labels, labels=(design.labels.labels - center) / unit))
     points = pool_runs(design, n_jobs)
@@ -189,13 +231,23 @@ def fit_forecaster(
     )
 
     report(verbose, "Calibrating its errors, and telling the noise from them")
-    errors, revisits, noise = _fit_errors_and_noise(design, points, summary, smooth, tested, levels)
+    means, sets = np.where(tested, summary[:, 0], np.nan), points.sets
+    labels = given.labels[np.argsort(points.of_rows()[given.owners], kind="stable"), 0]
+    exposure = None if rows.exposure is None else rows.exposure[points.label_rows]
+    exposed = 1 if exposure is None else exposure
+    held_out, weights = center + unit * means[sets.owners], points.label_weights * sets.counts / exposed
+    target = plan_target(support, labels / exposed, held_out, weights, exposure, means=True)
+    errors, noise = _fit_errors_and_noise(design, points, summary, smooth, tested, levels, target)
+    report(verbose, "Learning the shape of the distribution")
+    target = _fit_shapes(ShapeStudy(points, errors.features, labels, center, unit), errors, means, target)
+    revisits = None if errors.revisits is None else errors.revisits[0]
     mean = chain(
         muting, ensemble.predictor if levels is None else added(ensemble.predictor, levels.predictor)
     )
     drift = chain(Select(task.features.views["dense"]), Drift(process.detail.predictor))
     visited = Visited.record(rows.values[points.rows[first := first_of(codes)]], summary[first, 1:], revisits)
     donors = rows.values[points.rows[spread_positions(len(points), _N_DONORS, task.seed)]]
-    model = Forecaster(center, unit, mean, disagreement.predictor, errors, drift, visited, noise, donors)
-    held_out = np.append(np.where(tested, summary[:, 0], np.nan), np.nan)[points.of_rows()[design.originals]]
-    return CrossFit(model, center + unit * held_out[:, None]), ensemble.shares
+    parts = mean, disagreement.predictor, errors.model, drift, visited, noise, donors
+    model = Forecaster(center, unit, *parts, points.features.views["coded"])
+    held_out = np.append(means, np.nan)[points.of_rows()[design.originals]]
+    return CrossFit(model, center + unit * held_out[:, None]), target, ensemble.shares

@@ -1,6 +1,6 @@
 """The distribution of a row's next label, as `MeanVarianceRegressor` predicts it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from bagwise.data.segments import in_blocks
 from bagwise.multiobs.design.inputs import RowEncoder
 from bagwise.multiobs.forecast.visited import Visited
 from bagwise.predictors.base import Predictor, is_array, require
-from bagwise.uncertainty.distribution import Errors
 from bagwise.uncertainty.errors import ErrorModel
+from bagwise.uncertainty.scaled import LocationScale
+from bagwise.uncertainty.target import Forecast
 
 # The least scale of an error, in units of the labels' spread.
 RESOLUTION = 1e-9
@@ -35,6 +36,8 @@ class Forecaster:
     visited: Visited
     noise: Predictor | None
     donors: Floats | None
+    # The features on which the shape of the distribution may depend.
+    columns: Ints = field(default_factory=lambda: np.arange(0))
 
     def __post_init__(self) -> None:
         require(np.isfinite(self.center) and 0 < self.unit < np.inf, self, "center or unit")
@@ -67,8 +70,9 @@ class Forecaster:
 
     def forecast(
         self, values: Floats, encoder: RowEncoder, n_jobs: int | None, noise: bool
-    ) -> tuple[Floats, Errors, Floats]:
-        """The mean label, its errors, and the noise's std: infinity, unless it is asked for and known."""
+    ) -> tuple[Forecast, Floats]:
+        """And the noise's std: infinity, unless it is asked for and known. Revisits have the second shape."""
+        features = np.empty((len(values), len(self.columns)))
         points, (means, scales, drifts, noises), start = (
             self.visited.find(values),
             np.full((4, len(values)), np.inf),
@@ -84,6 +88,7 @@ class Forecaster:
             disagreement[at >= 0] = self.visited.disagreement[at[at >= 0]]
             scale = self.errors.scale.predict(np.hstack([X, mean, disagreement]), n_jobs)
             means[rows], scales[rows], drifts[rows] = mean[:, 0], scale[:, 0], self.drift.predict(X)[:, 0]
+            features[rows] = X[:, self.columns]
             if noise and self.noise is not None:
                 noises[rows] = (
                     self.noise.predict(np.hstack([X, mean, np.log(scale)]), n_jobs)[:, 0] + RESOLUTION**2
@@ -91,8 +96,8 @@ class Forecaster:
         errors = self.errors.errors(scales, variances=drifts + self._unknown(values, means, encoder, n_jobs))
         if (revisits := self.visited.revisits) is not None:
             errors = errors.replaced(points >= 0, revisits.errors(points[points >= 0]))
-        return (
-            self._own_units(means, points),
-            replace(errors, scales=self.unit * errors.scales),
-            self.unit * noises**0.5,
+        base = LocationScale(
+            self._own_units(means, points), [replace(errors, scales=self.unit * errors.scales)]
         )
+        shape_of = ((points >= 0) & (revisits is not None)).astype(int)
+        return Forecast(base, features, shape_of), self.unit * noises**0.5

@@ -15,6 +15,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.equality import first_of
 from bagwise.data.validation import Validation
 from bagwise.learners.splines.fitting import fit_splines
+from bagwise.multiobs.forecast.shapes import LeftOut
 from bagwise.multiobs.forecast.visited import Revisits
 from bagwise.multiobs.properties.label_sets import LabelSets
 from bagwise.uncertainty.errors import cross_fit_errors
@@ -104,7 +105,7 @@ def fit_revisits(
     points: Ints | None = None,
     groups: Ints | None = None,
     factors: Ints | None = None,
-) -> Revisits | None:
+) -> tuple[Revisits, LeftOut] | None:
     """From each run's held-out features (the mean first) and labels; None if those add little to the model.
 
     With `groups`, a set is one group's run of one of the `points`. See `cross_fit_errors` for `factors`.
@@ -161,10 +162,8 @@ def fit_revisits(
     centers, scales = (np.bincount(points, each) / np.bincount(points) for each in (features[:, 0], held_out))
     factor, model = runs.factor(ratio, noise, n_all), errors.predictor
     predictions = centers + factor * runs.n * (runs.mean - centers)
-    return Revisits(
-        predictions,
-        scales * np.sqrt(noise * (1 + factor)),
-        model.calibration,
-        model.law_of(scales),
-        model.strata,
-    )
+    of_next = scales * np.sqrt(noise * (1 + factor))
+    revisits = Revisits(predictions, of_next, model.calibration, model.law_of(scales), model.strata)
+    shown = np.where(runs.n[at, None] > _CROWDED, np.c_[predictions, of_next][at], np.nan)
+    of_runs = model.errors(errors.held_out[tested, 0], np.sqrt(variances))
+    return revisits, LeftOut(np.flatnonzero(used), labels - misses, of_runs, shown)

@@ -14,7 +14,8 @@ from bagwise.multiobs.design.plan import Design
 from bagwise.multiobs.properties.label_sets import LabelSets
 from bagwise.predictors.base import is_array, require
 from bagwise.uncertainty.calibration import Calibration, calibrate
-from bagwise.uncertainty.distribution import Errors, PredictiveDistribution
+from bagwise.uncertainty.scaled import Errors, LocationScale
+from bagwise.uncertainty.target import luck
 
 # Errors are measured on this many bags, cut down to at most this many points.
 _BAGS, _POINTS = 400, 256
@@ -35,7 +36,7 @@ class SmallBags:
     def widen(self, errors: Errors, sizes: Floats) -> Errors:
         added = np.interp(1 / sizes, 1 / self.sizes, self.variances) * np.maximum(1, self.sizes[-1] / sizes)
         nearest = bracket_weights(self.sizes, sizes).argmax(axis=1)
-        std = PredictiveDistribution(np.zeros(len(sizes)), [errors]).std()
+        std = LocationScale(np.zeros(len(sizes)), [errors]).std()
         wider, small = np.hypot(std, np.sqrt(added)), nearest > 0
         errors = replace(errors, scales=errors.scales * wider / std)
         return errors.replaced(small, Errors(wider[small], nearest[small] - 1, self.calibrations))
@@ -54,7 +55,10 @@ def _errors(
 
 
 def fit_small_bags(
-    design: Design, held_out: Floats, forecast: Callable[[BagSource], PredictiveDistribution]
+    design: Design,
+    held_out: Floats,
+    forecast: Callable[[BagSource], LocationScale],
+    half_exposure: float | None,
 ) -> SmallBags | None:
     """None for rows, and for bags that cannot be thinned."""
     source, seed = design.rows.source, design.validation.seed
@@ -71,6 +75,9 @@ def fit_small_bags(
             at, thin = bracket.origins, forecast(bracket.bags)
             errors, std = _errors(design.labels, at, held_out, thin.center - fitted[at], rng), thin.std()
             weights = design.rows.weights[at]
+            errors = errors / luck(
+                half_exposure, None if design.rows.exposure is None else design.rows.exposure[at]
+            )
             variances.append(max(variances[-1], np.average(errors**2 - std**2, weights=weights)))
             calibrations.append(calibrate(errors / np.hypot(std, variances[-1] ** 0.5), weights, groups[at]))
     return SmallBags(sizes, np.array(variances), tuple(calibrations))

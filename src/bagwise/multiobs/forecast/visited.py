@@ -10,7 +10,7 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.equality import Sketch, row_hashes, search_tree
 from bagwise.predictors.base import is_array, require
 from bagwise.uncertainty.calibration import Calibration
-from bagwise.uncertainty.distribution import Errors
+from bagwise.uncertainty.scaled import Errors
 from bagwise.uncertainty.strata import laws_of
 
 # A row is at a point, up to rounding, within this distance in the columns' spreads, and this share of the

@@ -113,6 +113,10 @@ class StandardizedMoment(Property):
     def components(self) -> tuple[Statistic, ...]:
         return Variance(), CentralMoment(self.order)
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -np.inf if self.order % 2 else 1 + self.offset, np.inf
+
     def unit(self, *earlier: Floats) -> Floats | None:
         return earlier[0] ** (self.order / 2) if earlier else None
 
@@ -135,6 +139,10 @@ class Correlation(Property):
     """
 
     components = (Covariance(0, 0), Covariance(1, 1), Covariance(0, 1))
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return -1.0, 1.0
 
     def unit(self, *earlier: Floats) -> Floats | None:
         return np.sqrt(earlier[0] * earlier[1]) if len(earlier) == 2 else None

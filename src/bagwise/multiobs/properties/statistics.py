@@ -29,6 +29,10 @@ class Property:
     def on_classes(self) -> bool:
         return self.components[0].takes_classes
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return ANY
+
     def combine(self, *values: Floats) -> Floats:
         """The property, from a value for each of the components."""
         raise NotImplementedError
@@ -51,10 +55,6 @@ class Statistic(Property):
     n_observations: int = 2
     ignores_shift: bool = False
     takes_classes: bool = False
-
-    @property
-    def bounds(self) -> tuple[float, float]:
-        return ANY
 
     @property
     def n_targets(self) -> int:

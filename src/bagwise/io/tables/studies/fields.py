@@ -55,6 +55,12 @@ def read_weights(sheet: Sheet, name: str, *, complete: bool = True) -> pl.Series
     return weights.cast(pl.Float64)
 
 
+def read_exposure(sheet: Sheet, name: str) -> pl.Series:
+    exposure = read_amounts(sheet, name)
+    sheet.refuse(name, exposure <= 0, "is no exposure. Give an amount above 0, or remove the row.")
+    return exposure.cast(pl.Float64)
+
+
 def read_time(sheet: Sheet, name: str) -> pl.Series:
     column = read_column(sheet, name)
     if kind_of(column) in ("category", "list"):

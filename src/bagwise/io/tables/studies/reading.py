@@ -16,7 +16,7 @@ from bagwise.io.tables.names import listing
 from bagwise.io.tables.sheet import FileError, select_columns
 from bagwise.io.tables.studies.context import context_fields
 from bagwise.io.tables.studies.features import Choice, choose_features
-from bagwise.io.tables.studies.fields import Field, Reader, read_time, read_weights
+from bagwise.io.tables.studies.fields import Field, Reader, read_exposure, read_time, read_weights
 from bagwise.io.tables.studies.labels import Label, describe_label
 from bagwise.io.tables.studies.large import NEIGHBORHOOD
 from bagwise.io.tables.studies.new_data import Saved, open_for_model
@@ -27,6 +27,7 @@ from bagwise.io.tables.studies.study import Origin, Study
 
 _ROLES: dict[str, Reader] = {
     "weight": partial(read_weights, complete=False),
+    "exposure": read_exposure,
     "time": read_time,
     "group": read_groups,
     "replicate": read_groups,
@@ -35,7 +36,7 @@ _ROLES: dict[str, Reader] = {
 
 @dataclass(frozen=True)
 class Reading:
-    """Open tables, and the use of each column. `roles` has those of weight, time, group and replicate."""
+    """Open tables, and the use of each column. `roles` has the columns of each of the `_ROLES`."""
 
     request: Request
     tables: Tables
@@ -66,7 +67,7 @@ class Reading:
             # A channel is no copy of a label in another file, such as a count of CD4 cells.
             channels = tables.points.channels
             copies = [n for n in label.columns if n not in channels or tables.home(n) is tables.points]
-            barred = [*tables.keys, *copies, *roles.get("weight", ())]
+            barred = [*tables.keys, *copies, *roles.get("weight", ()), *roles.get("exposure", ())]
             # Dates carry the season and the trend, so the time stays a feature.
             tied = [*roles.get("group", ()), *roles.get("replicate", ())]
             choice = choose_features(tables, request, barred, tied)
@@ -87,6 +88,7 @@ class Reading:
             "bag": list(self.tables.keys),
             "by_file": self.tables.by_file,
             "weight": self.point_weight,
+            "exposure": self.roles.get("exposure", []),
             "sampled": study.X.sampled if study.has_bags else None,
             "ids": self.id_columns,
             "labels": list(self.label.columns),
@@ -193,7 +195,7 @@ class Reading:
 def _role(tables: Tables, request: Request, role: str, label: Label) -> list[str]:
     sheets = [tables.points] if role == "weight" else tables.sheets
     columns = select_columns(sheets, getattr(request, role), f"--{role}")
-    if role in ("weight", "time") and len(columns) > 1:
+    if role in ("weight", "exposure", "time") and len(columns) > 1:
         raise FileError(f"{request.data}: --{role} takes one column, not {listing(columns)}.")
     if both := set(columns) & set(label.columns):
         raise FileError(f"{request.data}: {listing(both)} cannot be both the label and the --{role}.")

@@ -9,6 +9,7 @@ from bagwise.io.tables.sheet import Dialect, FileError
 _EXCLUSIVE = (
     ("group", "time"),
     ("sampled", "exact"),
+    *(("exposure", other) for other in ("classify", "property")),
     *(("classify", other) for other in ("property", "repeats", "counts", "replicate", "aggregate")),
     *(("aggregate", other) for other in ("repeats", "counts")),
 )
@@ -27,6 +28,7 @@ class Request(Dialect):
     repeats: Sequence[str] = ()
     counts: Sequence[str] = ()
     weight: Sequence[str] = ()
+    exposure: Sequence[str] = ()
     group: Sequence[str] = ()
     time: Sequence[str] = ()
     replicate: Sequence[str] = ()

@@ -25,7 +25,7 @@ _KINDS = {
 
 @dataclass(frozen=True)
 class Origin:
-    """Where a study came from. `roles` has the columns of the bag, label, weight, group, time and replicate.
+    """Where a study came from. `roles` has the columns of the bag, the label, the weight and so on.
 
     `features` has each one's kind, `skipped` the ids of items without a label, and `locate` a row's place.
     """
@@ -51,8 +51,8 @@ class Study:
     y : array, Repeats, Counts or None
     ids : polars.DataFrame
         The columns that name each bag or row.
-    weights, groups, replicates, times : array or None
-        What `fit` takes as `sample_weight`, `groups` and `replicates`, and `evaluate` as `time`.
+    weights, groups, replicates, exposures, times : array or None
+        What `fit` takes as `sample_weight`, `groups`, `replicates` and `exposure`, and `evaluate` as `time`.
     """
 
     origin: Origin
@@ -64,6 +64,7 @@ class Study:
     groups: Ints | None = None
     replicates: Ints | None = None
     times: Floats | None = None
+    exposures: Floats | None = None
     context: Table | None = None
     neighborhoods: Ints | None = None
 

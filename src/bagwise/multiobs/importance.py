@@ -12,7 +12,7 @@ import polars as pl
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.segments import spread_positions
-from bagwise.data.source import is_bags
+from bagwise.data.source import as_source, is_bags
 from bagwise.data.table import as_frame
 from bagwise.distribution.representations.points import fair_sample
 
@@ -28,6 +28,8 @@ def column_shares(model: Any, X: Any) -> dict[str, float]:
 
 def shuffled_shares(predict: Callable[[Any], Floats], X: Any) -> dict[str, float]:
     """`column_shares` for any function of rows or bags."""
+    if len(X := as_source(X) if is_bags(X) else X) < 2:
+        raise ValueError("Importances come from exchanging a column between items: pass at least 2.")
     moves = _bag_moves(predict, X) if is_bags(X) else _row_moves(predict, X)
     total = sum(moves.values())
     return _sorted({name: move / total if total else 0.0 for name, move in moves.items()})
@@ -46,7 +48,10 @@ def _shuffle(n: int) -> Ints:
 
 def _row_moves(predict: Callable[[Any], Floats], X: Any) -> dict[str, float]:
     if is_array := (frame := as_frame(X)) is None:
-        frame = nw.from_native(pl.DataFrame({f"x{j}": column.tolist() for j, column in enumerate(X.T)}))
+        columns = np.asarray(X, None if hasattr(X, "dtype") else object).T
+        frame = nw.from_native(
+            pl.DataFrame({f"x{j}": column.tolist() for j, column in enumerate(columns)}, strict=False)
+        )
     assert frame is not None
 
     def of(rows: Any) -> Floats:

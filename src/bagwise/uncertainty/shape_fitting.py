@@ -1,0 +1,181 @@
+"""Fitting a `Shape` to labels and their held-out predictions."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logit
+
+from bagwise.data.arrays import Bools, Floats, Ints
+from bagwise.data.splits import restrict_folds
+from bagwise.data.validation import design_effect
+from bagwise.learners.blending import blend_weights
+from bagwise.learners.crossfit import CrossFit, FoldList, fit_constant
+from bagwise.learners.trees.forest import fit_forest
+from bagwise.predictors.algebra import Linear, Select, Sum, chain, constant
+from bagwise.predictors.base import Predictor
+from bagwise.uncertainty.amounts import fit_amounts
+from bagwise.uncertainty.calibration import calibrate
+from bagwise.uncertainty.curves import interpolate
+from bagwise.uncertainty.shape import AMOUNTS, LABELS, LEVELS, SCALED, Conditional, Members, Outlook, Shape
+from bagwise.uncertainty.support import Support
+
+# So many labels settle a shape.
+MOST_LABELS = 20_000
+# Fewer labels than this show nothing of a shape.
+_FEWEST = 30
+# The levels at which forests learn the distributions of the labels, and of their levels.
+_LABEL_CUTS = np.array([0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.94, 0.98])
+_LEVEL_CUTS = np.array([0.03, 0.1, 0.2, 0.32, 0.44, 0.56, 0.68, 0.8, 0.9, 0.97])
+# The leaves of those forests hold these multiples of √n labels.
+_LABEL_LEAVES, _LEVEL_LEAVES, _TREES = (0.15, 1), (0.5, 2), 25
+
+
+@dataclass(frozen=True)
+class Held:
+    """Labels `y` with the `outlook` of each by models that never saw it. The `folds` keep `units` whole."""
+
+    outlook: Outlook
+    y: Floats
+    weights: Floats
+    units: Ints | None
+    folds: FoldList
+    seed: int
+    n_jobs: int | None
+
+    def take(self, items: Ints) -> "Held":
+        return replace(
+            self,
+            outlook=self.outlook.take(items),
+            y=self.y[items],
+            weights=self.weights[items],
+            units=None if self.units is None else self.units[items],
+            folds=restrict_folds(list(self.folds), items, len(self.y)),
+        )
+
+
+def _weigh(votes: Floats, truth: Floats, held: Held, weights: Floats | float = 1.0) -> Floats:
+    """Shares for the votes (n_labels, n_values, n_members): all on the first, unless others clearly add."""
+    weights, first = held.weights * weights, np.eye(votes.shape[2])[0]
+    shares = blend_weights(votes, truth, weights)
+    shares[shares < 0.03] = 0
+    shares /= shares.sum()
+    gains = np.nan_to_num((votes[..., 0] - truth) ** 2 - (votes @ shares - truth) ** 2).sum(axis=1)
+    pulls = weights * (gains - np.average(gains, weights=weights))
+    error = np.sqrt(pulls @ pulls * design_effect(gains, weights, held.units))
+    return shares if weights @ gains > error else first
+
+
+def _fit_chances(held: Held, events: Bools, leaves: tuple[float, ...]) -> CrossFit[Predictor]:
+    """The chance of each event: its overall one, blended with forests of the summary and of all features."""
+    truth, rows, n = events.astype(float), held.outlook.rows, len(events)
+    overall = np.average(truth, axis=0, weights=held.weights)
+    if n < _FEWEST or not held.folds or not events.size:
+        return CrossFit(constant(overall), (n * overall - truth) / max(n - 1, 1))  # Each label is left out.
+    votes, parts, width = [fit_constant(truth, held.weights, held.folds).held_out], [], rows.shape[1]
+    for columns, leaf in dict.fromkeys([(3, 1), *((width, leaf) for leaf in leaves if width > 3)]):
+        fit = fit_forest(
+            rows[:, :columns],
+            truth,
+            held.weights,
+            held.folds,
+            n_trees=_TREES,
+            max_features=min(0.75, 2.5 / columns**0.5),
+            min_leaf=max(2, int(leaf * n**0.5)),
+            random_state=held.seed,
+            n_jobs=held.n_jobs,
+        )
+        votes.append(fit.held_out)
+        parts.append(chain(Select(np.arange(columns)), fit.predictor))
+    stacked = np.dstack(votes)
+    stacked = np.where(np.isnan(stacked), overall[:, None], stacked)
+    units = np.sqrt(overall * (1 - overall) + 0.01)  # The tails count as much as the middle.
+    shares = _weigh(stacked / units[:, None], truth / units, held)
+    # No event is ruled out because a leaf lacked it.
+    shares += (np.eye(len(shares))[0] - shares) * 5 / n
+    used = np.flatnonzero(shares[1:])
+    weights = np.tile(shares[1:][used], (len(overall), 1))
+    return CrossFit(Sum(tuple(parts[k] for k in used), weights, shares[0] * overall), stacked @ shares)
+
+
+def _fit_labels(held: Held, support: Support) -> CrossFit[Conditional]:
+    y, weights, on_mass = held.y, held.weights / held.weights.sum(), support.is_mass(held.y)
+    edges = np.r_[support.below(support.masses), support.above(support.masses)]
+    cuts, knots = edges, np.unique(edges)
+    levels: Floats = np.zeros(len(knots))
+    if not on_mass.all():
+        rest = y[~on_mass]
+        center = np.median(rest)
+        law = calibrate(rest - center, weights[~on_mass])
+        ends = support.nearest(center + law.quantiles(LEVELS[::2])).clip(support.low, support.high)
+        cuts = np.r_[edges, support.above(np.quantile(rest, _LABEL_CUTS, method="lower"))]
+        knots = np.unique(np.r_[support.below(ends[:1]), support.above(ends), cuts])
+        levels = 1 - law.exceedance(knots - center) if law.spread else 1.0 * (knots >= center)
+        levels = weights[~on_mass].sum() * levels
+    levels = levels + weights[on_mass] @ (y[on_mass, None] <= knots)
+    cuts = np.unique(cuts[(y.min() <= cuts) & (cuts < y.max())])
+    fit = _fit_chances(held, y[:, None] <= cuts, _LABEL_LEAVES)
+    return CrossFit(Conditional(knots, levels, np.interp(cuts, knots, levels), fit.predictor), fit.held_out)
+
+
+def _weights(members: list[int], shares: Floats) -> Floats:
+    return np.bincount(members, shares, 3).astype(float)
+
+
+def _weigh_masses(held: Held, members: Members, support: Support) -> Floats:
+    """By the Brier score. The labels' own shares of the point masses are the safe choice."""
+    order, n = sorted(members.chances, key=lambda k: k != LABELS), len(held.y)
+    if not len(support.masses):
+        return np.zeros(3)
+    votes = np.dstack([members.chances[k][members.is_mass].reshape(n, -1) for k in order])
+    truth = support.above(held.y)[:, None] == support.above(support.masses)
+    return _weights(order, _weigh(votes, truth.astype(float), held))
+
+
+def _weigh_rest(held: Held, members: Members) -> Floats:
+    """By the CRPS, in which the items with the widest errors count a little less."""
+    widths, order, std = np.diff(members.knots), list(members.chances), held.outlook.base.std()
+    roots = np.sqrt((np.pad(widths, ((0, 0), (1, 0))) + np.pad(widths, ((0, 0), (0, 1)))) / std.mean())
+    votes = np.dstack([members.rest(k) * roots for k in order])
+    truth = roots * (members.knots >= held.y[:, None])
+    return _weights(order, _weigh(votes, truth, held, 1 / (1 + std / std.mean())))
+
+
+def _fit_levels(held: Held, members: Members, of_rest: Floats, support: Support) -> Conditional:
+    """A label on a grid has a range of levels, and takes a random one.
+
+    The forests learn bins of the levels, which show a shape better than the chances below cuts do.
+    """
+    ends = np.c_[support.below(held.y), support.above(held.y)]
+    low, high = interpolate(ends, members.knots, members.pooled_rest(of_rest)).T
+    pit = low + np.random.default_rng(held.seed).random(len(low)) * (high - low)
+    law = calibrate(logit(pit.clip(LEVELS[0], LEVELS[-1])), held.weights, held.units)
+    knots, levels = np.r_[0, LEVELS[1:-1], 1], np.r_[0, 1 - law.exceedance(logit(LEVELS[1:-1])), 1]
+    n_cuts = len(_LEVEL_CUTS)
+    bins = np.searchsorted(_LEVEL_CUTS, np.interp(pit, knots, levels))[:, None] == np.arange(n_cuts + 1)
+    # The bins' overall shares must leave the levels as they are.
+    shares = np.average(bins, axis=0, weights=held.weights)
+    widths = np.diff(np.r_[0, _LEVEL_CUTS, 1])
+    below = np.triu(np.ones((n_cuts + 1, n_cuts)))
+    predictor = chain(
+        _fit_chances(held, bins, _LEVEL_LEAVES).predictor, Linear(below, (widths - shares) @ below)
+    )
+    return Conditional(knots, levels, _LEVEL_CUTS, predictor)
+
+
+def fit_shape(held: Held, support: Support) -> Shape:
+    outlook, labels, amounts = held.outlook, _fit_labels(held, support), None
+    exposed, counts = bool((outlook.exposure != 1).any()), support.step == 1
+    if support.low == 0 and held.y.any() and (counts or exposed):
+        amounts = fit_amounts(held.y, outlook.center, outlook.exposure, held.weights, counts)
+    reach = np.array([outlook.summary.min(axis=0), outlook.summary.max(axis=0)])
+    reach[0, 1] = -np.inf
+    fallback = AMOUNTS if amounts is not None and exposed else SCALED
+    shape = Shape(labels.predictor, amounts, np.ones(3), np.eye(3)[SCALED], None, reach, fallback)
+    members = shape.members(outlook, support, labels.held_out)
+    shape = replace(shape, of_masses=_weigh_masses(held, members, support))
+    if len(rest := np.flatnonzero(~support.is_mass(held.y))) >= _FEWEST:
+        chances = {k: each[rest] for k, each in members.chances.items()}
+        held, members = held.take(rest), Members(members.knots[rest], members.is_mass[rest], chances)
+        of_rest = _weigh_rest(held, members)
+        shape = replace(shape, of_rest=of_rest, pit=_fit_levels(held, members, of_rest, support))
+    return shape

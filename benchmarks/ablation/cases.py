@@ -114,7 +114,7 @@ def long_tails(rng):
 
 
 def fast_variance(rng):
-    return uniform(3), lambda X: 0 * X[:, 0], lambda X: np.exp(np.sin(150 * X[:, 0]))
+    return uniform(3), lambda X: 0 * X[:, 0], lambda X: np.exp(np.sin(60 * X[:, 0]))
 
 
 def heavy_noise(_):

@@ -80,7 +80,7 @@ SWITCHES = {
         "variances/rough, 1|egg box",
     ),
     "Properties: steps": (
-        replaced("multiobs.components._steps", lambda task: task.earlier["splines"]),
+        without("multiobs.components", "steps"),
         _STEPS,
     ),
     "Properties: process": (without("multiobs.components", "kernel"), "Stein"),

@@ -52,7 +52,7 @@ def test_too_few_rows_for_intervals_still_get_scores_and_predictions(
     result = evaluated(
         {"x": np.arange(7) / 3, "y": np.arange(7) ** 2}, "--target", "y", "--report", tmp_path / "r.html"
     )
-    assert list(result["scores"]["model"]) == ["rmse", "mae", "r2", "nll"]
+    assert list(result["scores"]["model"]) == ["rmse", "mae", "r2", "crps", "nll"]
     bagwise_run("fit", data := tmp_path / "data.csv", "--target", "y", "-o", tmp_path / "model")
     assert bagwise_run("predict", tmp_path / "model", data).table.columns == [
         "prediction",
@@ -282,7 +282,7 @@ def test_users_text_stays_text_in_a_report_that_loads_nothing(evaluated, tmp_pat
     figures = [
         b64decode(image["src"].removeprefix("data:image/svg+xml;base64,")) for image in page.select("img")
     ]
-    assert len(figures) == 4
+    assert len(figures) == 5
     assert names[1] in "".join(ElementTree.fromstring(figures[-1]).itertext())
 
 

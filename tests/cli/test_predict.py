@@ -145,7 +145,9 @@ def test_a_property_from_counts(bagwise_run, refusal, tmp_path):
     table = bagwise_run("predict", tmp_path / "model", data).table
     assert table.columns == ["prediction"]
     assert np.abs(table["prediction"].to_numpy() - (p**2 + (1 - p) ** 2)).mean() < 0.03
-    assert "has no --interval" in refusal("predict", tmp_path / "model", data, "--interval", "0.9")
+    assert "has no --above" in refusal("predict", tmp_path / "model", data, "--above", "0.9")
+    sure = bagwise_run("predict", tmp_path / "model", data, "--interval", "0.9").table
+    assert ((sure["lower"] <= sure["prediction"]) & (sure["prediction"] <= sure["upper"])).all()
 
 
 def test_a_model_that_python_fitted_on_arrays(plots, bagwise_run, refusal, tmp_path):

@@ -80,7 +80,7 @@ def test_four_bags_of_one_point_can_be_fitted(model):
 
 @pytest.mark.parametrize(("shift", "factor"), [(1e9, 1), (0, 1e-12), (0, 1e12)])
 def test_units_of_labels_and_columns_do_not_matter(model, shift, factor):
-    new = mean_task([12] * 50, seed=1)[0]
+    new, model = mean_task([12] * 50, seed=1)[0], clone(model).set_params(support=(None, None))
     expected = clone(model).fit(BAGS, Y).predict_interval(new)
     moved, new = ([bag * factor + shift for bag in bags] for bags in (BAGS, new))
     ends = clone(model).fit(moved, Y * factor + shift).predict_interval(new)

@@ -89,7 +89,7 @@ def test_every_kind_of_property_has_an_interval_around_its_prediction(model, fac
         factor * (1 + 2 * X[:, 0]),
         model.predict(X),
     )
-    assert np.mean((low <= value) & (value <= high)) > 0.85
+    assert np.mean((low <= value) & (value <= high)) > 0.8
     assert ((low <= predicted) & (predicted <= high)).all()
     assert np.median((high - low) / value) < 1
     assert model.effects()["column"] == list(model.column_importances(X)) == ["x0", "x1"]

@@ -228,7 +228,7 @@ def test_a_forward_split_gives_the_error_of_a_forecast(cv):
 def test_constant_labels_get_a_tiny_positive_scale(level):
     table = MeanVarianceRegressor().fit(NEW[:50], np.full(50, level)).predict_table(NEW[50:99])
     assert_array_equal(table["prediction"], level)
-    assert ((table["lower"] < level) & (level < table["upper"])).all()
+    assert ((table["lower"] == level) & (level == table["upper"])).all()
     assert ((table["noise_std"] > 0) & (table["std"] < 1e-8 * max(1, abs(level)))).all()
 
 

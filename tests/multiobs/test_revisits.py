@@ -44,7 +44,7 @@ def test_predictions_match_the_posterior_of_a_random_effect():
     labels = rng.normal(0, 2, 900)[owners] + rng.normal(size=len(owners))
     sets = LabelSets(labels[:, None], owners, np.ones(len(owners)), 900)
 
-    found = fit_revisits(np.zeros((900, 1)), sets, np.ones(len(owners)), 0, 1)
+    found = fit_revisits(np.zeros((900, 1)), sets, np.ones(len(owners)), 0, 1)[0]
 
     variances = 1 / (1 / 4 + sizes)
     assert_allclose(found.means, variances * np.bincount(owners, labels), rtol=0.06)

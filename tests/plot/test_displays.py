@@ -96,7 +96,7 @@ def test_bands_run_over_dates(model, ax):
 def test_a_property_gets_a_line_and_a_histogram_of_its_distances(ax):
     X = FRAME[[PRICE]]
     model = PropertyRegressor(sampler="matching").fit(X, Y)
-    assert not plot.BandDisplay.from_estimator(model, X, 0, ax=Figure().subplots()).bands_
+    assert list(plot.BandDisplay.from_estimator(model, X, 0, ax=Figure().subplots()).bands_) == [0.9, 0.5]
     display = plot.MetaSampleDisplay.from_estimator(model, ax=ax)
     assert display.within_.datavalues.sum() + display.beyond_.datavalues.sum() == len(display.distances)
     model.diagnostics_ = replace(model.diagnostics_, bias=np.nan)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -77,18 +78,20 @@ class BagErrors:
         )
 
 
-def _coarsened(features: Floats, residuals: Floats) -> Floats:
-    """With the first feature, the prediction, in steps of a tenth of the typical error.
+def _in_steps(predictions: Floats, residuals: Floats) -> Floats:
+    """Of a tenth of the typical error.
 
     Leaving a bag out moves its prediction a little by its own label, which finer detail would give away.
-    So would a difference between bags whose other features are equal.
     """
-    features, step = np.nan_to_num(features), np.nanmean(np.abs(residuals)) / 10
+    step, center = np.nanmean(np.abs(residuals)) / 10, np.nanmedian(predictions)
+    return center + np.rint((predictions - center) / step) * step if step > 0 else predictions
+
+
+def _coarsened(features: Floats, residuals: Floats) -> Floats:
+    """With the first, the prediction, in steps, and the same for bags whose other features are equal."""
+    features = np.nan_to_num(features)
     ties = tie_codes(features[:, 1:].round(4))
-    features[:, 0] = (np.bincount(ties, features[:, 0]) / np.bincount(ties))[ties]
-    if step > 0:
-        center = np.median(features[:, 0])
-        features[:, 0] = center + np.rint((features[:, 0] - center) / step) * step
+    features[:, 0] = _in_steps((np.bincount(ties, features[:, 0]) / np.bincount(ties))[ties], residuals)
     return features
 
 
@@ -123,7 +126,8 @@ def _fit_trial(
     residuals = (rates - trial.held_out[:, k]) / factors / luck(target.half_exposure, exposure)
     powers = (0.5,) if trial.factors is None else (0.5, 1)
     _, half, power = min((*half_size(residuals, sizes, weights, p), p) for p in powers)
-    units = data.validation.take(at).joined(at).units
+    units = data.validation.units
+    units = units[at] if units is not None else at if len(np.unique(at)) < len(at) else None
     features = (
         np.empty((len(at), 0)) if trial.features is None else _coarsened(trial.features[:, k], residuals)
     )
@@ -145,8 +149,9 @@ def _fit_trial(
     outlook = target.outlook(
         base.take(known), features[known, 1:], None if exposure is None else exposure[known]
     )
-    if trial.features is not None and exposure is None and trial.factors is None:
-        outlook.rows[:, 0] = target.means(features[known, 0], None)
+    plain = trial.features is None or trial.factors is not None
+    shown = _in_steps(trial.held_out[:, k], residuals * factors) if plain else features[:, 0]
+    outlook.rows[:, 0] = target.means(shown[known], outlook.exposure)
     folds = restrict_folds(folds, known, len(at)) if learns_scale(trial.held_out) else []
     held = Held(
         outlook,
@@ -176,5 +181,8 @@ def fit_bag_errors(
             *(_fit_trial(data, trial, folds, k, target, n_jobs) for trial in trials), strict=True
         )
         errors.append(of_trials)
+        # A bag between two sizes has errors between theirs, and the shape of the nearer.
+        for shape, smaller in pairwise(shapes):
+            shape.reach[1] = np.maximum(shape.reach[1], smaller.reach[1])
         targets.append(replace(target, shapes=shapes))
     return tuple(zip(*errors, strict=True)), tuple(targets)

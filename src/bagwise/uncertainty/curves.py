@@ -71,8 +71,11 @@ class Curves:
         widths, chances = np.diff(self.knots), np.diff(self.levels)
         middles = self.knots[:, :-1] + widths / 2
         mean = (chances * middles).sum(axis=1, keepdims=True).clip(self.support.low, self.support.high)
-        squares = (middles - mean) ** 2 + (widths**2 - self.support.step**2) / 12
-        return np.c_[mean, np.sqrt((chances * squares).sum(axis=1).clip(min=0))]
+        unit = self.knots[:, -1:] - self.knots[:, :1]
+        squares = ((middles - mean) / unit) ** 2 + (
+            (widths / unit) ** 2 - (self.support.step / unit) ** 2
+        ) / 12
+        return np.c_[mean, unit[:, 0] * np.sqrt((chances * squares).sum(axis=1).clip(min=0))]
 
     def crps(self, y: Floats) -> Floats:
         """E|Y - y| - E|Y - Y'| / 2, for a column of labels."""

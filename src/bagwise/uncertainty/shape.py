@@ -7,6 +7,7 @@ transform).
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import expit
@@ -21,6 +22,8 @@ from bagwise.uncertainty.support import Support
 # The levels at which a law has its knots: 3% apart in the middle, and out to a billionth in the tails.
 LEVELS = expit(1.5 * np.sinh(np.linspace(-3.3, 3.3, 81)))
 SCALED, LABELS, AMOUNTS = range(3)
+# The labels' forest gives way where its distribution is over this many times as wide as the scaled error.
+_COARSE = 1.15
 # What was learned fades over this many stds beyond the training predictions, and over this much of the
 # logarithm beyond their stds and exposures.
 _FADING = np.array([1.0, 0.35, 0.35])
@@ -80,10 +83,30 @@ class Members:
     is_mass: Bools
     chances: dict[int, Floats]
 
+    def take(self, items: Ints) -> "Members":
+        chances = {k: each[items] for k, each in self.chances.items()}
+        return Members(self.knots[items], self.is_mass[items], chances)
+
+    def _spread(self, member: int) -> Floats:
+        """Half the mean distance between two draws."""
+        levels = self.chances[member].cumsum(axis=1) - self.chances[member] / 2
+        return (levels * (1 - levels).clip(min=0) * np.diff(self.knots)).sum(axis=1, keepdims=True)
+
+    @cached_property
+    def _rests(self) -> dict[int, Floats]:
+        # A member may have nothing beside the point masses.
+        last_resort = 1e-30 * self.chances[SCALED] * ~self.is_mass + np.where(
+            self.is_mass, 1e-300, 1e-200
+        ) * (np.diff(self.knots) > 0)
+        rests = {k: cumulative(each * ~self.is_mass + last_resort) for k, each in self.chances.items()}
+        if LABELS in rests:  # A forest cannot follow the items that are predicted far better than the others.
+            ratios = _COARSE * self._spread(SCALED) / (self._spread(LABELS) + 1e-300)
+            rests[LABELS] += (1 - ratios.clip(max=1) ** 4) * (rests[SCALED] - rests[LABELS])
+        return rests
+
     def rest(self, member: int) -> Floats:
         """Its levels, given that the label is on no point mass."""
-        chances = (self.chances[member] + 1e-30 * self.chances[SCALED]) * ~self.is_mass
-        return cumulative(chances + 1e-200 * (~self.is_mass & (np.diff(self.knots) > 0)) + 1e-300)
+        return self._rests[member]
 
     def pooled_rest(self, weights: Floats) -> Floats:
         return np.sum([weights[k] * self.rest(k) for k in np.flatnonzero(weights).tolist()], axis=0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
+from scipy.stats import rankdata
 
 from bagwise.data.arrays import Bools, Floats, Ints
 from bagwise.data.splits import restrict_folds
@@ -13,6 +14,7 @@ from bagwise.learners.crossfit import CrossFit, FoldList, fit_constant
 from bagwise.learners.trees.forest import fit_forest
 from bagwise.predictors.algebra import Linear, Select, Sum, chain, constant
 from bagwise.predictors.base import Predictor
+from bagwise.predictors.trees import TreeEnsemble
 from bagwise.uncertainty.amounts import fit_amounts
 from bagwise.uncertainty.calibration import calibrate
 from bagwise.uncertainty.curves import interpolate
@@ -24,10 +26,12 @@ MOST_LABELS = 20_000
 # Fewer labels than this show nothing of a shape.
 _FEWEST = 30
 # The levels at which forests learn the distributions of the labels, and of their levels.
-_LABEL_CUTS = np.array([0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.88, 0.94, 0.98])
+_LABEL_CUTS = np.r_[0.02, np.arange(1, 18) / 18, 0.98]
 _LEVEL_CUTS = np.array([0.03, 0.1, 0.2, 0.32, 0.44, 0.56, 0.68, 0.8, 0.9, 0.97])
 # The leaves of those forests hold these multiples of √n labels.
 _LABEL_LEAVES, _LEVEL_LEAVES, _TREES = (0.15, 1), (0.5, 2), 25
+# A column that is named several times is offered as many cuts at a node.
+_SUMMARY = np.array([0, 0, 0, 1, 1, 2])
 
 
 @dataclass(frozen=True)
@@ -65,27 +69,41 @@ def _weigh(votes: Floats, truth: Floats, held: Held, weights: Floats | float = 1
     return shares if weights @ gains > error else first
 
 
+def _forest_on_ranks(X: Floats, truth: Floats, held: Held, min_leaf: int) -> CrossFit[TreeEnsemble]:
+    """A random cut of a skewed column would rarely leave a large leaf on both sides; one of its ranks does."""
+    ranks = rankdata(X, axis=0)
+    fit = fit_forest(
+        ranks,
+        truth,
+        held.weights,
+        held.folds,
+        n_trees=_TREES,
+        max_features=min(0.75, 2.5 / X.shape[1] ** 0.5),
+        min_leaf=min_leaf,
+        random_state=held.seed,
+        n_jobs=held.n_jobs,
+    )
+    trees = fit.predictor
+    for j in np.unique(trees.features):
+        (knots, first), nodes = np.unique(ranks[:, j], return_index=True), trees.features == j
+        trees.thresholds[nodes] = np.interp(trees.thresholds[nodes], knots, X[first, j])
+    return fit
+
+
 def _fit_chances(held: Held, events: Bools, leaves: tuple[float, ...]) -> CrossFit[Predictor]:
     """The chance of each event: its overall one, blended with forests of the summary and of all features."""
     truth, rows, n = events.astype(float), held.outlook.rows, len(events)
     overall = np.average(truth, axis=0, weights=held.weights)
     if n < _FEWEST or not held.folds or not events.size:
         return CrossFit(constant(overall), (n * overall - truth) / max(n - 1, 1))  # Each label is left out.
-    votes, parts, width = [fit_constant(truth, held.weights, held.folds).held_out], [], rows.shape[1]
-    for columns, leaf in dict.fromkeys([(3, 1), *((width, leaf) for leaf in leaves if width > 3)]):
-        fit = fit_forest(
-            rows[:, :columns],
-            truth,
-            held.weights,
-            held.folds,
-            n_trees=_TREES,
-            max_features=min(0.75, 2.5 / columns**0.5),
-            min_leaf=max(2, int(leaf * n**0.5)),
-            random_state=held.seed,
-            n_jobs=held.n_jobs,
-        )
+    votes, parts = [fit_constant(truth, held.weights, held.folds).held_out], []
+    for columns, leaf in [
+        (_SUMMARY, 1),
+        *((np.arange(rows.shape[1]), leaf) for leaf in leaves if rows.shape[1] > 3),
+    ]:
+        fit = _forest_on_ranks(rows[:, columns], truth, held, max(2, int(leaf * n**0.5)))
         votes.append(fit.held_out)
-        parts.append(chain(Select(np.arange(columns)), fit.predictor))
+        parts.append(chain(Select(columns), fit.predictor))
     stacked = np.dstack(votes)
     stacked = np.where(np.isnan(stacked), overall[:, None], stacked)
     units = np.sqrt(overall * (1 - overall) + 0.01)  # The tails count as much as the middle.
@@ -104,12 +122,12 @@ def _fit_labels(held: Held, support: Support) -> CrossFit[Conditional]:
     levels: Floats = np.zeros(len(knots))
     if not on_mass.all():
         rest = y[~on_mass]
-        center = np.median(rest)
-        law = calibrate(rest - center, weights[~on_mass])
-        ends = support.nearest(center + law.quantiles(LEVELS[::2])).clip(support.low, support.high)
+        center, unit = np.median(rest), np.ptp(rest) or 1.0
+        law = calibrate((rest - center) / unit, weights[~on_mass])
+        ends = support.nearest(center + unit * law.quantiles(LEVELS[::2])).clip(support.low, support.high)
         cuts = np.r_[edges, support.above(np.quantile(rest, _LABEL_CUTS, method="lower"))]
         knots = np.unique(np.r_[support.below(ends[:1]), support.above(ends), cuts])
-        levels = 1 - law.exceedance(knots - center) if law.spread else 1.0 * (knots >= center)
+        levels = 1 - law.exceedance((knots - center) / unit) if law.spread else 1.0 * (knots >= center)
         levels = weights[~on_mass].sum() * levels
     levels = levels + weights[on_mass] @ (y[on_mass, None] <= knots)
     cuts = np.unique(cuts[(y.min() <= cuts) & (cuts < y.max())])
@@ -174,8 +192,7 @@ def fit_shape(held: Held, support: Support) -> Shape:
     members = shape.members(outlook, support, labels.held_out)
     shape = replace(shape, of_masses=_weigh_masses(held, members, support))
     if len(rest := np.flatnonzero(~support.is_mass(held.y))) >= _FEWEST:
-        chances = {k: each[rest] for k, each in members.chances.items()}
-        held, members = held.take(rest), Members(members.knots[rest], members.is_mass[rest], chances)
+        held, members = held.take(rest), members.take(rest)
         of_rest = _weigh_rest(held, members)
         shape = replace(shape, of_rest=of_rest, pit=_fit_levels(held, members, of_rest, support))
     return shape

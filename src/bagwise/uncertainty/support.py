@@ -12,6 +12,8 @@ from bagwise.predictors.base import is_array, require
 _SHARE, _COUNT, _HEAP, _MOST_MASSES = 0.02, 5, 3.0, 16
 # An end of a grid is a bound if this many labels would lie beyond it, had their counts gone on as they did.
 _MISSED = 8.0
+# Fewer labels than this are often all positive by chance.
+_CROWD = 30
 # Of a step: what single precision and decimal fractions may be off by.
 _ROUNDING = 1e-4
 
@@ -74,8 +76,8 @@ def _lower_bound(values: Floats, counts: Floats, shared: Bools, step: float) -> 
         return float(values[0])
     low, median = np.quantile(values, [0.05, 0.5], weights=counts, method="inverted_cdf")
     # Had they reached as far below their median as above it, some would be negative.
-    skewed = counts[values > 2 * median].sum() >= max(2, 0.01 * counts.sum())
-    return 0.0 if values[0] > 0 and (skewed or low < 0.3 * median) else -np.inf
+    skewed = counts[values > 2 * median].sum() >= max(4, 0.01 * counts.sum())
+    return 0.0 if values[0] > 0 and (skewed or (counts.sum() >= _CROWD and low < 0.3 * median)) else -np.inf
 
 
 def check_support(given: Any) -> tuple[float | None, ...]:

@@ -20,7 +20,7 @@ def test_normal_scores_give_the_normal_distribution():
     assert_allclose(found.std(), truth.std(), rtol=0.01)
     assert_allclose(found.interval(0.8).T, truth.interval(0.8), atol=0.01)
     assert_allclose(found.ppf(np.array([0.3]))[:, 0], truth.ppf(0.3), atol=0.01)
-    assert_allclose(found.sf([2, -3.2]), truth.sf([2, -3.2]), atol=0.002)
+    assert_allclose(found.sf(np.array([2, -3.2])), truth.sf([2, -3.2]), atol=0.002)
 
 
 def test_models_of_the_errors_are_averaged_and_bounds_are_kept():

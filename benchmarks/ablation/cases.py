@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from bagwise import BagClassifier, BagRegressor, Counts, MeanVarianceRegressor, PropertyRegressor, Repeats
 from benchmarks import bag_tasks, property_laws, property_tables, tables
-from benchmarks.noise_families import FAMILIES, normal, simulate, uniform
+from benchmarks.noise_families import FAMILIES, normal, simulate
 from benchmarks.property_tables import rmse
 
 # Each set's metric, and how many of its folds are used.
@@ -113,8 +113,12 @@ def long_tails(rng):
     )
 
 
-def fast_variance(rng):
-    return uniform(3), lambda X: 0 * X[:, 0], lambda X: np.exp(np.sin(60 * X[:, 0]))
+def fast_variance(_):
+    rng = np.random.default_rng(0)
+    X = rng.random((20_000, 3))
+    variances = np.exp(np.sin(150 * X[:, 0]))
+    predicted = PropertyRegressor().fit(X, rng.normal(0, variances**0.5)).predict(X)
+    return np.mean((predicted / variances - 1) ** 2) ** 0.5
 
 
 def heavy_noise(_):
@@ -195,8 +199,9 @@ CASES = {
     },
     **{
         f"variances/{f.__name__.replace('_', ' ')}": partial(variance, f, range(3))
-        for f in (many_small_effects, long_tails, fast_variance)
+        for f in (many_small_effects, long_tails)
     },
+    "variances/fast variance": fast_variance,
     "variances/heavy noise": heavy_noise,
     "variances/ridge, seed 19": partial(
         variance, FAMILIES["smooth, 10 or more"]["ridge, 10 correlated"], [19]

@@ -50,6 +50,7 @@ CALLS = (
     ("predict_exceedance", {"threshold": 0.5}),
     ("predict_table", {"coverage": 0.8, "above": 0.5}),
     ("get_feature_names_out", {}),
+    ("effects", {}),
     ("explain", {}),
     ("predict_points", {}),
     ("column_importances", {}),
@@ -228,6 +229,12 @@ def _with_new(training, n, new):
     return training, pl.concat([seen, new])
 
 
+def count_table(n_rows, seed):
+    rng = np.random.default_rng(seed)
+    x, time = rng.random(n_rows), 0.1 + 3 * rng.random(n_rows)
+    return _rounded(pl.DataFrame({"x": x, "time": time, "y": rng.poisson(3 * x * time)}))
+
+
 def noisy_shops(n_rows, seed):
     """Each shop has a noise of its own."""
     shop, rng = np.arange(n_rows) % 14, np.random.default_rng(seed)
@@ -266,6 +273,7 @@ def tables():
         "many_rows": _with_new(row_table(300, 12), 4, new_rows),
         "visits": _with_new(visits, 6, new_rows),
         "shops": _with_new(shop_table(168, 1, 14), 6, shop_table(8, 1, 15)),
+        "counts": _with_new(count_table(120, 23), 3, count_table(6, 24)),
         "noisy_shops": _with_new(noisy_shops(168, 19), 6, noisy_shops(8, 20)),
         "few_shops": _with_new(shop_table(42, 1, 18), 6, shop_table(8, 1, 15)),
         "shop_bags": _with_new(shop_table(98, 4, 16), 2, shop_table(6, 2, 17)),
@@ -528,6 +536,9 @@ def added_cases():
     ridge = partial(DistributionRidge, solver="features", n_components=16)
     return {
         "added_visits": on_rows(MeanVarianceRegressor(cv=2), "shop on", "shops", target="sales"),
+        "added_exposure": on_rows(
+            MeanVarianceRegressor(cv=2), "x", "counts", {"exposure": "time"}, target="y"
+        ),
         "added_shop_bags": on_bags(MeanVarianceRegressor(cv=repeated), "shop", "shop_bags", target="y"),
         "added_shops": on_rows(MeanVarianceRegressor(cv=2), "shop growth", "few_shops", target="y"),
         "added_noisy_shops": on_rows(MeanVarianceRegressor(cv=2), "shop x", "noisy_shops", target="y"),
@@ -641,6 +652,8 @@ def calls_for(model, query, y):
     if query != "main":
         return [call for call in calls if call[0] in ("predict", "predict_proba", "predict_std", "transform")]
     cannot_score = y is None or isinstance(getattr(model, "property", None), properties.Expectation)
+    if getattr(model, "takes_exposure_", False):
+        calls, cannot_score = [*calls, ("predict_table", {"exposure": 5.0, "above": 2})], True
     return [call for call in calls if not (cannot_score and call[0] in ("score", "nll_scorer"))]
 
 

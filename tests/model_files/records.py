@@ -68,7 +68,7 @@ def ask(model, method, X, y, options):
     with warnings.catch_warnings(action="ignore", category=bagwise.UnfamiliarDataWarning):
         if method == "nll_scorer":
             return bagwise.nll_scorer(model, X, y)
-        arguments = {"score": (X, y), "get_feature_names_out": ()}.get(method, (X,))
+        arguments = {"score": (X, y), "get_feature_names_out": (), "effects": ()}.get(method, (X,))
         return getattr(model, method)(*arguments, **options)
 
 

@@ -123,7 +123,9 @@ def _fit_labels(held: Held, support: Support) -> CrossFit[Conditional]:
     if not on_mass.all():
         rest = y[~on_mass]
         center, unit = np.median(rest), np.ptp(rest) or 1.0
-        law = calibrate((rest - center) / unit, weights[~on_mass])
+        law = calibrate(
+            (rest - center) / unit, weights[~on_mass], None if held.units is None else held.units[~on_mass]
+        )
         ends = support.nearest(center + unit * law.quantiles(LEVELS[::2])).clip(support.low, support.high)
         cuts = np.r_[edges, support.above(np.quantile(rest, _LABEL_CUTS, method="lower"))]
         knots = np.unique(np.r_[support.below(ends[:1]), support.above(ends), cuts])
@@ -191,7 +193,9 @@ def fit_shape(held: Held, support: Support) -> Shape:
     shape = Shape(labels.predictor, amounts, np.ones(3), np.eye(3)[SCALED], None, reach, fallback)
     members = shape.members(outlook, support, labels.held_out)
     shape = replace(shape, of_masses=_weigh_masses(held, members, support))
-    if len(rest := np.flatnonzero(~support.is_mass(held.y))) >= _FEWEST:
+    rest = np.flatnonzero(~support.is_mass(held.y))
+    n_independent = len(rest) / design_effect(rankdata(held.y - outlook.center), held.weights, held.units)
+    if (len(rest) if len(support.masses) else n_independent) >= _FEWEST:
         held, members = held.take(rest), members.take(rest)
         of_rest = _weigh_rest(held, members)
         shape = replace(shape, of_rest=of_rest, pit=_fit_levels(held, members, of_rest, support))

@@ -12,9 +12,11 @@ if TYPE_CHECKING:
     from bagwise.data.source import BagSource
     from bagwise.distribution.classifier import BagClassifier
     from bagwise.distribution.embedding import MeanEmbedding
+    from bagwise.distribution.populations.result import Populations
     from bagwise.distribution.regressor import BagRegressor
     from bagwise.distribution.ridge import DistributionRidge
     from bagwise.distribution.size_curve import bag_size_curve
+    from bagwise.distribution.survival import BagSurvival
     from bagwise.evaluation.api import evaluate
     from bagwise.evaluation.result import Evaluation
     from bagwise.io.models.file import load, save
@@ -34,6 +36,7 @@ _HOMES = {
     "BagClassifier": "distribution.classifier",
     "BagRegressor": "distribution.regressor",
     "BagSource": "data.source",
+    "BagSurvival": "distribution.survival",
     "Bags": "data.bags",
     "Counts": "multiobs.properties.observations",
     "DataRepairWarning": "data.repairs",
@@ -41,6 +44,7 @@ _HOMES = {
     "Evaluation": "evaluation.result",
     "MeanEmbedding": "distribution.embedding",
     "MeanVarianceRegressor": "multiobs.mean_variance",
+    "Populations": "distribution.populations.result",
     "PredictiveDistribution": "uncertainty.distribution",
     "PropertyRegressor": "multiobs.regressor",
     "Repeats": "multiobs.properties.observations",

@@ -25,6 +25,7 @@ import bagwise
 from bagwise import (
     BagClassifier,
     BagRegressor,
+    BagSurvival,
     DistributionRidge,
     MeanEmbedding,
     MeanVarianceRegressor,
@@ -51,6 +52,8 @@ CALLS = (
     ("predict_table", {"coverage": 0.8, "above": 0.5}),
     ("get_feature_names_out", {}),
     ("effects", {}),
+    ("familiarity", {}),
+    ("predict_survival", {"times": [2, 9]}),
     ("explain", {}),
     ("predict_points", {}),
     ("column_importances", {}),
@@ -229,6 +232,20 @@ def _with_new(training, n, new):
     return training, pl.concat([seen, new])
 
 
+def histories(n_bags, seed):
+    """Dated events with a remark each, and a censored time."""
+    rng, bag = np.random.default_rng(seed), np.arange(n_bags).repeat(6)
+    risk = rng.normal(size=n_bags)[bag]
+    table = {
+        "bag": bag + 1000 * seed,
+        "x": rng.normal(risk, 0.3),
+        "day": [date(2024, 5, 1) + timedelta(int(k)) for k in rng.integers(0, 9, len(bag))],
+        "kind": np.resize(["a", "b"], len(bag)),
+        "note": [" ".join(words) for words in rng.choice(["ok", "late", "van", "red"], (len(bag), 5))],
+    }
+    return _rounded(pl.DataFrame(table | {"months": np.exp(2 - risk), "died": 1 * (bag % 4 > 0)}))
+
+
 def count_table(n_rows, seed):
     rng = np.random.default_rng(seed)
     x, time = rng.random(n_rows), 0.1 + 3 * rng.random(n_rows)
@@ -273,6 +290,7 @@ def tables():
         "many_rows": _with_new(row_table(300, 12), 4, new_rows),
         "visits": _with_new(visits, 6, new_rows),
         "shops": _with_new(shop_table(168, 1, 14), 6, shop_table(8, 1, 15)),
+        "histories": _with_new(histories(16, 25), 2, histories(4, 26)),
         "counts": _with_new(count_table(120, 23), 3, count_table(6, 24)),
         "noisy_shops": _with_new(noisy_shops(168, 19), 6, noisy_shops(8, 20)),
         "few_shops": _with_new(shop_table(42, 1, 18), 6, shop_table(8, 1, 15)),
@@ -551,6 +569,16 @@ def added_cases():
         "added_rare_points": on_bags(BagClassifier(effort="low", cv=3), "x z", "decided", target="high"),
         "added_maximum": on_bags(BagRegressor(effort="low", cv=2), "x z", "decided", target="widest"),
         "added_total": on_bags(BagRegressor(effort="low", cv=2), "x z", "decided", target="total"),
+        "added_survival": on_bags(
+            BagSurvival(effort="low", cv=2),
+            "x day kind note",
+            "histories",
+            target=["months", "died"],
+            options={"as_of": "2024-06-01"},
+        ),
+        "added_nested": on_bags(
+            BagRegressor(effort="low", cv=2), "x", "histories", target="months", options={"within": "kind"}
+        ),
         "added_ridge_strata": on_bags(ridge(), "on", "shop_bags", target="sales"),
         "added_codes": on_bags(ridge(cv=splitters.LeavePOut(1)), "x code", integer_names=[7, 3], target="y"),
         "added_classifier": on_bags(

@@ -21,6 +21,8 @@ _EXAMPLES = {
     "fit": (
         "pixels.csv --bag county --labels yields.csv --target yield -o yield.bagwise",
         "patients/ --labels outcomes.csv --target outcome -o outcome.bagwise",
+        "slides/ --labels patients.csv --target months --event relapsed -o relapse.bagwise",
+        "orders.csv --bag customer --labels churn.csv --target left --as-of 2024-03-31 -o churn.bagwise",
         "runs.xlsx --target strength -o strength.bagwise",
         "runs.csv --repeats 'z*' --property variance -o noise.bagwise",
     ),
@@ -73,6 +75,7 @@ def _add_data(parser: ArgumentParser) -> Any:
     add("--bag", **_COLUMNS, help="the bag's id; each row of DATA is then a point of a bag")
     add("--labels", metavar="FILE", type=Path, help="a table with a row per bag, joined by id or file name")
     add("--labels-sheet", metavar="NAME", help="the sheet with that table, in DATA or in --labels")
+    add("--as-of", metavar="DATE", help="for events: the moment of the prediction, or a column of those")
     add("--weight", **_COLUMN, help="weights of the points in a bag, or of rows")
     return add
 
@@ -124,8 +127,10 @@ def _add_training(parser: ArgumentParser) -> None:
     add("--repeats", **_COLUMNS, help="several labels of each row, as in 'z*'")
     add("--counts", **_COLUMNS, help="how often each class was seen in each row, as in 'n_*'")
     add("--property", metavar="NAME", help="variance, std, agreement, skewness, ... instead of the label")
+    add("--event", **_COLUMN, help="for survival: 1 if the event happened at the --target time, 0 if not")
     _add_exposure(add)
     add = _add_data(parser)
+    add("--within", **_COLUMN, help="the id of inner bags, such as a patient's samples")
     add("--classify", action="store_true", help="take numeric labels for classes")
     reductions = ("mean", "median", "min", "max", "sum")
     add("--aggregate", choices=reductions, help="how to reduce a target that varies within a bag")
@@ -182,14 +187,22 @@ def _add_predict(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--quantiles", metavar="LEVELS", type=levels, help="add these quantiles, as in 0.1,0.5,0.9"
     )
+    times = _checked(_levels, lambda values: all(t >= 0 for t in values), "a list of times such as 12,60")
+    parser.add_argument(
+        "--times", metavar="TIMES", type=times, help="add the chance of survival to these times"
+    )
     _add_exposure(parser.add_argument)
     _add_reading(parser)
 
 
 def _add_explain(parser: ArgumentParser) -> None:
     _add_use(parser)
-    text = "a score for each point (the default for bags), or a share for each column"
-    parser.add_argument("--by", choices=("point", "column"), help=text)
+    text = "a score for each point (the default for bags), a share for each column, or the populations"
+    parser.add_argument("--by", choices=("point", "column", "population"), help=text)
+    parser.add_argument("--target", **_COLUMNS, help="labels that test the populations, on bags that are new")
+    parser.add_argument("--event", **_COLUMN, help="with --target, for survival")
+    text = "draw the populations, or a heat map of the points: PDF, PNG or SVG"
+    parser.add_argument("--figure", metavar="FILE", type=Path, help=text)
     text = "add each point's own prediction: within the label's range, or its part of a total"
     parser.add_argument("--predictions", action="store_true", help=text)
     _add_reading(parser, scheduler=False)

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 import bagwise
 from bagwise.cli.outputs import check_outputs
 from bagwise.cli.terminal import note, progress, say
+from bagwise.data.outcomes import refuse_outcomes
 from bagwise.evaluation.leaks import find_leak
 from bagwise.evaluation.training import fitted_on_all, for_fitting
 from bagwise.evaluation.verdict import effects_rows
@@ -54,6 +56,8 @@ def prepare(request: Request, *, with_context: bool = False) -> tuple[Any, Study
     reading = Reading.open(request)
     estimator = _estimator(reading)
     study = for_fitting(reading.study(with_context=with_context))
+    if isinstance(estimator, bagwise.BagRegressor) and study.y.ndim == 2:
+        refuse_outcomes(pl.DataFrame(study.y, list(reading.label.columns), orient="row"))
     if isinstance(estimator, bagwise.BagRegressor) and study.y.ndim == 1 and not request.aggregate:
         _note_codes(study.y, reading)
     return estimator, study, reading.for_model_file(study)
@@ -63,6 +67,8 @@ def _estimator(reading: Reading) -> Any:
     request, label, seed = reading.request, reading.label, reading.request.seed
     path = reading.tables.home(label.columns[0]).path
     is_of_bag = reading.tables.keys and label.form == "target" and not (request.replicate or request.property)
+    if label.censored:
+        return bagwise.BagSurvival(random_state=seed)
     if is_of_bag and not label.classes:
         return bagwise.BagRegressor(random_state=seed)
     needed = (

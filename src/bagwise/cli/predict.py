@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy.special import bdtrc
 
 from bagwise.cli.outputs import check_outputs, deliver
 from bagwise.cli.terminal import note, progress
@@ -24,6 +25,8 @@ from bagwise.io.tables.studies.reading import Reading
 from bagwise.io.tables.studies.request import Request
 from bagwise.io.writers import table_format
 
+_UNLIKE = 0.05
+
 
 def run(
     model: Path,
@@ -31,11 +34,19 @@ def run(
     interval: float | None,
     above: float | None,
     quantiles: list[float] | None,
+    times: list[float] | None,
     **options: Any,
 ) -> None:
     saved = open_predictor(model, request := Request(**options), output)
-    asked = {"above": above, "quantiles": quantiles}
-    predict = partial(_predictions, saved, _coverage(saved, interval, asked), asked)
+    asked: dict[str, Any] = {"above": above, "quantiles": quantiles}
+    coverage = _coverage(saved, interval, asked)
+    if hasattr(saved.model, "predict_survival"):
+        asked = {"times": times or ()}
+    elif times:
+        raise FileError(
+            f"{saved.path} holds a {type(saved.model).__name__}, which has no --times. Leave it out."
+        )
+    predict = partial(_predictions, saved, coverage, asked)
     reading = Reading.open(_with_exposure(request, saved), saved, fair=False)
     keep = select_columns(reading.tables.sheets, request.keep, "--keep")
     deliver(
@@ -95,6 +106,14 @@ def _predictions(
 ) -> list[pl.Series]:
     """`exposure` has one column or none."""
     found = predict_all(saved.model, X, interval, **asked, exposure=next(iter(exposure), None))
+    if getattr(saved.model, "familiarity_", None) is not None:
+        found["familiarity"] = saved.model.familiarity(X)
+        n, n_unlike = len(X), int((found["familiarity"] <= _UNLIKE).sum())
+        if n_unlike and bdtrc(n_unlike - 1, n, _UNLIKE) < 1.01 * _UNLIKE:
+            note(
+                f"warning: {n_unlike:,} of {n:,} bags are unlike the training bags, with a familiarity of "
+                f"{_UNLIKE} or less. By chance one in twenty would be."
+            )
     return as_columns(found, saved.roles.get("labels", ()))
 
 

@@ -56,6 +56,8 @@ class Bags:
     rows : array of shape (n_points,) or None
         The row that each point came from, for bags made from rows. For a list or an array that had padding,
         rows are counted through all the bags as given.
+    coordinates : array of shape (n_points, 2) or None
+        Where the points lie, if their files said so. They are no features.
 
     Examples
     --------
@@ -63,6 +65,8 @@ class Bags:
     >>> bags.sizes.tolist(), bags[[1]].ids.tolist()
     ([2, 1], ['b'])
     """
+
+    coordinates: Floats | None = None
 
     def __init__(
         self,
@@ -291,6 +295,7 @@ class Bags:
         part.mean_weights = None if self.mean_weights is None else self.mean_weights[bags]
         part.whole_latest = None if self.whole_latest is None else self.whole_latest[bags]
         part.rows = None if self.rows is None else self.rows[points]
+        part.coordinates = None if self.coordinates is None else self.coordinates[points]
         part.groups = None if self.groups is None else self.groups[bags]
         part.covariates = None if self.covariates is None else self.covariates.take(bags)
         return part

@@ -9,14 +9,17 @@ import narwhals as nw
 import numpy as np
 
 from bagwise.data.aggregates import as_reduction, reduced
+from bagwise.data.annotated import COORDINATES, annotated_table, is_annotated
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.encoder import listed
+from bagwise.data.events import as_moments, at_cutoffs, mark
 from bagwise.data.gathering import id_codes, numeric_column, require_columns, stable_order
 from bagwise.data.keys import factorize, factorize_together, is_missing, plain_values
 from bagwise.data.labels import item_name
-from bagwise.data.segments import offsets_of
-from bagwise.data.table import as_frame, as_table
+from bagwise.data.repairs import warn_of_repair
+from bagwise.data.segments import offsets_of, ranges
+from bagwise.data.table import WITHIN, as_frame, as_table
 
 
 def labeled_bags(
@@ -31,12 +34,17 @@ def labeled_bags(
     group: str | None = None,
     sampled: bool | str = "auto",
     unlabeled: str = "error",
+    within: str | None = None,
+    as_of: Any = None,
+    time: str | None = None,
 ) -> tuple[Bags, Any]:
     """Bags, sorted by id, and a label for each.
 
     Parameters
     ----------
-    frame : data frame with a row per point
+    frame : data frame with a row per point, or AnnData
+        Of AnnData, the annotations `obs` give the roles, and the features are by default all variables. They
+        may be named as variables, annotations or an embedding such as "X_pca".
     by : str or list of str
         The column or columns of the bag's id.
     target : str, list of str, or None
@@ -58,6 +66,14 @@ def labeled_bags(
         As for `Bags`.
     unlabeled : {"error", "skip"}
         What to do about a bag with no label. Skipped bags are counted in a warning.
+    within : str, optional
+        The column that names the inner bags, as samples are within a patient.
+    as_of : date or str, optional
+        For events: the moment of the prediction, or its column in either table. Later rows are left out, with
+        a warning that counts them, and dates become ages in days. Where `labels` has several moments for an
+        id, each makes a bag, whose id ends in the moment and whose group is the id.
+    time : str, optional
+        With `as_of`, the column of the events' time, if there are several of dates, or it counts days.
 
     Examples
     --------
@@ -69,12 +85,29 @@ def labeled_bags(
     """
     if unlabeled not in ("error", "skip"):
         raise ValueError(f"unlabeled must be 'error' or 'skip', not {unlabeled!r}.")
+    if is_annotated(frame):
+        frame, features = _of_annotated(frame, _names(features))
     points, per_bag = _frame(frame, "frame"), None if labels is None else _frame(labels, "labels")
     keys, targets = _names(by), _names(target)
     bag_columns = [] if per_bag is None else per_bag.columns
-    own, covariates = choose_features(points.columns, bag_columns, features, keys, targets, weight, group)
+    cutoff = as_of if isinstance(as_of, str) and as_of in (*points.columns, *bag_columns) else None
+    if time is not None and as_of is None:
+        raise ValueError("time names the events' column for as_of. Pass that too, or leave time out.")
+    if several := cutoff in bag_columns and cutoff not in keys and _has_several(per_bag, keys, cutoff):
+        points, keys = _for_each_cutoff(points, per_bag, keys, cutoff), [*keys, cutoff]
+    own, covariates = choose_features(
+        points.columns, bag_columns, features, keys, targets, weight, group, cutoff
+    )
+    own = list(dict.fromkeys([*own, *_names(within), *_names(time)]))
     require_columns(points, [*keys, *own, *_names(weight)], "the bags")
-    bags = Bags.from_rows(points[[*keys, *own, *_names(weight)]], keys, weight, sampled=sampled)
+    table = points[[*keys, *own, *_names(weight)]]
+    if within is not None:
+        table = table.with_columns(nw.col(within).cast(nw.String))
+    bags = Bags.from_rows(table, keys, weight, sampled=sampled)
+    if within is not None:
+        mark(bags, within, WITHIN)
+    if set(COORDINATES) <= set(points.columns) - set(own):
+        bags.coordinates = as_table(points[list(COORDINATES)]).values[bags.rows]
     rows = np.arange(len(bags)) if per_bag is None else match_labels(bags.ids, per_bag, keys)
 
     @cache
@@ -102,10 +135,45 @@ def labeled_bags(
         groups=None if group is None else values_of(group),
         covariates=as_table(per_bag[covariates]).take(rows) if per_bag is not None and covariates else None,
     )
-    if not keep.all():
-        bags = bags[keep]
-    ys = [_tightest(y[keep]) for y in ys]
+    if several and group is None:
+        bags.attach(groups=[key[:-1] for key in bags.ids.tolist()])
+    moments = None if as_of is None else as_moments(as_of if cutoff is None else values_of(cutoff)[keep])
+    bags, ys = bags if keep.all() else bags[keep], [y[keep] for y in ys]
+    if moments is not None:
+        bags, keep, told = at_cutoffs(bags, moments, time)
+        ys = [y[keep] for y in ys]
+        if told:
+            warn_of_repair(told)
+    ys = list(map(_tightest, ys))
     return bags, None if target is None else ys[0] if isinstance(target, str) else np.column_stack(ys)
+
+
+def _of_annotated(data: Any, features: list[str]) -> tuple[Any, list[str]]:
+    table, measured, _ = annotated_table(data, features)
+    return table, [*measured, *(name for name in features if name not in (*measured, *data.obsm))]
+
+
+def _has_several(labels: Any, keys: list[str], cutoff: str) -> bool:
+    require_columns(labels, keys, "the bags' id")
+    return len(labels[[*keys, cutoff]].unique()) > len(labels[keys].unique())
+
+
+def _for_each_cutoff(points: nw.DataFrame, labels: Any, keys: list[str], cutoff: str) -> nw.DataFrame:
+    """The points of each id, once for each of its cutoffs."""
+    (codes, ids), pairs = id_codes(points, keys), labels[[*keys, cutoff]].unique().drop_nulls()
+    code_of, (theirs, their_ids) = (
+        {key: code for code, key in enumerate(plain_values(ids))},
+        id_codes(pairs, keys),
+    )
+    owners = np.array([code_of.get(key, -1) for key in plain_values(their_ids)])[theirs]
+    if not len(found := np.flatnonzero(owners >= 0)):
+        raise ValueError(
+            f"No id in labels matches a bag. Give {listed(keys)} the same type and spelling in both."
+        )
+    counts = np.bincount(codes)
+    rows = stable_order(codes)[ranges(offsets_of(counts)[owners[found]], counts[owners[found]])]
+    moments = pairs[cutoff].to_numpy()[found.repeat(counts[owners[found]])]
+    return points[rows].with_columns(nw.new_series(cutoff, moments, backend=points.implementation))
 
 
 def choose_features(

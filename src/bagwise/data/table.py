@@ -16,6 +16,7 @@ from bagwise.data.keys import exact_values, factorize, is_missing, unmasked
 from bagwise.runtime.threads import thread_map
 
 KINDS = ("number", "category", "date")
+AGE, EVENT, WITHIN = "age", "event", "within"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Column:
 
     In a frame whose d columns are numbered 0 to d - 1, `alias` is the number, by which other frames match it.
     A number has the `unit` "s" if it was a duration or a time of day. Under "h", those are taken in hours.
+    Under `AGE` it is the days from a date to a bag's cutoff, and under `EVENT` so for the date of the event.
+    A category under `WITHIN` names the inner bags.
     """
 
     name: str

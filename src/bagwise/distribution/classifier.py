@@ -101,7 +101,8 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
             weights = check_weights(data.weights * by_class[data.y], len(data.y), data.source.ids)
             data = replace(data, weights=weights.clip(min=1e-9 * weights.max()))
         one_hot = np.eye(len(classes))[data.y]
-        stacks = self._fit_stacks(data, one_hot[:, 1:] if len(classes) == 2 else one_hot, "brier")
+        y = one_hot[:, 1:] if len(classes) == 2 else one_hot
+        stacks = self._fit_stacks(self._fit_stages(data), y, "brier", may_be_total=False)
         self.classes_ = classes
         fits = [
             calibrate_classes(

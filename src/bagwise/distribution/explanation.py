@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 from bagwise.data.arrays import Floats, Ints
 from bagwise.data.bags import Bags
 from bagwise.data.encoder import WEEK, Encoder
+from bagwise.data.labels import check_classes, check_labels
 from bagwise.data.segments import spread_positions
-from bagwise.data.source import BagSource, as_source
-from bagwise.data.table import Column
+from bagwise.data.source import BagSource, as_source, check_bag_order
+from bagwise.data.table import WITHIN, Column
+from bagwise.distribution.populations.finding import find_populations
+from bagwise.distribution.populations.result import Populations
 from bagwise.distribution.representations.points import size_cap
 
 _SOME_BAGS, _SOME_POINTS = 300, 100_000
@@ -22,7 +26,13 @@ def _some(source: BagSource, encoder: Encoder, n_points: int, owner: str) -> Bag
     """A bounded sample in the encoder's terms, with covariates as columns of the points."""
     source = source.take(spread_positions(len(source), _SOME_BAGS, 0))
     bags = source.sample(size_cap(source.sizes, n_points), 0, encoder.names)
-    encoder.warn_of(encoder.examine(table := bags.table(), owner)[1], source.effective_sizes)
+    table = bags.table()
+    own = {column.name: column for column in table.columns}
+    # Of text and of inner bags' ids, a model keeps no values.
+    encoder = replace(
+        encoder, columns=tuple(own.get(c.name, c) if c.categories == ("",) else c for c in encoder.columns)
+    )
+    encoder.warn_of(encoder.examine(table, owner)[1], source.effective_sizes)
     return Bags.from_table(encoder.recoded(table, owner), bags.sizes, bags.weights, sampled=bags.sampled)
 
 
@@ -102,11 +112,45 @@ class ExplainMixin:
         with warnings.catch_warnings(action="ignore"):  # Whatever is unfamiliar was reported just above.
             before, changes = self._outputs(bags), np.zeros(n_columns)
             spread = np.where(before.std(axis=0) > 0, before.std(axis=0), np.inf)
-            for j in range(n_columns):
+            for j in (j for j, column in enumerate(bags.columns) if column.unit != WITHIN):
                 altered = _exchanged(bags, self.encoder_, j, sources)
                 changes[j] = np.mean(((self._outputs(altered) - before) / spread) ** 2)
         shares = changes / (changes.sum() or 1)
         return {self.encoder_.names[j]: float(shares[j]) for j in np.argsort(-shares, kind="stable")}
+
+    def populations(self, X: Any, y: Any = None, output: int = -1) -> Populations:
+        """The groups of points that drive the predictions for the bags `X`, each described by its markers.
+
+        They are found from the model alone. The labels `y` only test them, and so must be those of bags that
+        the model was not fitted on. `output` is the position of the target or class.
+        """
+        check_is_fitted(self)
+        source, classes = as_source(X), getattr(self, "classes_", None)
+        predictions = self._outputs(source)
+        n_outputs = predictions.shape[1] if classes is None else len(classes)
+        if output not in range(-n_outputs, n_outputs):
+            raise ValueError(f"output must be a position below {n_outputs}, not {output!r}.")
+        if predictions.shape[1] < n_outputs:
+            predictions = np.hstack([1 - predictions, predictions])
+        labels = None if y is None else self._comparable(source, y, output)
+
+        def scores(bags: Bags) -> Floats:
+            with warnings.catch_warnings(action="ignore"):
+                return np.concatenate(self._point_scores(bags))[:, output]
+
+        found = find_populations(source, self.encoder_, predictions[:, output], scores, labels)
+        if classes is None:
+            return found
+        others = np.delete(classes, output)
+        return replace(found, sides=(str(others[0]) if len(others) == 1 else "others", str(classes[output])))
+
+    def _comparable(self, source: BagSource, y: Any, output: int) -> Floats:
+        """The labels as numbers that rise with this output."""
+        check_bag_order(source, y=y)
+        if (classes := getattr(self, "classes_", None)) is None:
+            return check_labels(y, len(source), source.ids).reshape(len(source), -1)[:, output]
+        codes, own = check_classes(y, len(source), source.ids)
+        return 1.0 * (own[codes] == classes[output])
 
     def profile(self, X: Any, share: float = 0.05, output: int = -1) -> dict[str, list[Any]]:
         """What sets apart the `share` of points with the highest scores: a table with a row per column.
@@ -129,7 +173,9 @@ class ExplainMixin:
         top[order] = np.diff(mass[order].cumsum().clip(max=share), prepend=0)
         sides = top / share, (mass - top).clip(min=0) / (1 - share)
         rows = [
-            _profile_row(column, bags.points[:, j], *sides) for j, column in enumerate(self.encoder_.columns)
+            _profile_row(column, bags.points[:, j], *sides)
+            for j, column in enumerate(bags.columns)
+            if column.unit != WITHIN
         ]
         rows.sort(key=lambda row: -abs(row[-1]))
         return dict(

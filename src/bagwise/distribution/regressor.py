@@ -9,7 +9,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.arrays import Floats
 from bagwise.data.progress import report
-from bagwise.data.source import as_source
 from bagwise.distribution.base import all_or_nothing, check_choice
 from bagwise.distribution.blended import BlendedEstimator
 from bagwise.distribution.brackets import bracket_weights
@@ -110,7 +109,9 @@ class BagRegressor(MultiOutputMixin, BagForecaster, RegressorMixin, BlendedEstim
         """
         check_support(self.support)
         check_choice(self.loss, "loss", *_LOSSES)
-        data = Training.check(self, X, y, sample_weight, groups, fewest=4, exposure=exposure)
+        data = self._fit_stages(
+            Training.check(self, X, y, sample_weight, groups, fewest=4, exposure=exposure)
+        )
         rates = data.in_rates()
         fits = self._fit_stacks(rates, rates.y.reshape(len(data.y), -1), _LOSSES[self.loss])
         report(self.verbose, "Learning the distribution of the errors")
@@ -130,7 +131,10 @@ class BagRegressor(MultiOutputMixin, BagForecaster, RegressorMixin, BlendedEstim
         return self
 
     def _rates(self, X: Any) -> Floats:
-        return BlendedEstimator._outputs(self, X)
+        return self._blended(self._staged(X))
+
+    def _bounded(self, outputs: Floats) -> Floats:
+        return self._means(outputs)
 
     def explain(self, X: Any) -> list[Floats]:
         """For each bag, a score per point. A bag's prediction is the weighted mean of its scores.
@@ -151,7 +155,7 @@ class BagRegressor(MultiOutputMixin, BagForecaster, RegressorMixin, BlendedEstim
 
     def _forecasts(self, X: Any) -> list[Forecast]:
         check_is_fitted(self, "errors_")
-        source = as_source(X)
+        source = self._staged(X)
         sizes, bounds = source.effective_sizes, self.stacks_[0].bounds.T
         weights = bracket_weights(self.ladder_, sizes)
         prediction, scales = np.zeros((len(source), len(bounds))), np.ones((len(bounds), *weights.T.shape))

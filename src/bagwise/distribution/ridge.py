@@ -16,6 +16,7 @@ from bagwise.distribution.base import all_or_nothing, check_choice, is_auto
 from bagwise.distribution.brackets import bracket_sizes, bracket_weights, brackets
 from bagwise.distribution.errors import Trial, fit_bag_errors, learns_scale
 from bagwise.distribution.explanation import ExplainMixin
+from bagwise.distribution.familiarity import fit_familiarity
 from bagwise.distribution.forecast import BagForecaster
 from bagwise.distribution.representations.points import (
     dense_sets,
@@ -27,6 +28,7 @@ from bagwise.distribution.representations.points import (
 )
 from bagwise.distribution.ridge_solvers import ExactProducts, Inner
 from bagwise.distribution.training import Training
+from bagwise.distribution.trust import FamiliarityMixin
 from bagwise.kernels.features import typical_bandwidth
 from bagwise.kernels.formulas import DotProduct, Kernel, as_kernel, check_positive
 from bagwise.kernels.gram import SetKernel
@@ -46,7 +48,7 @@ _COLUMNS_FOR_ERRORS = 8
 _BRACKET_BAGS, _BRACKET_POINTS = 200, 256
 
 
-class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, ExplainMixin):
+class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, ExplainMixin, FamiliarityMixin):
     """The paper's estimator, ŷ(P) = gᵀ(G + alpha·I)⁻¹y, where G and g hold a kernel between bags.
 
     Settings left at "auto" are chosen by leave-one-out error in closed form; by leaving out each group
@@ -171,6 +173,7 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
         self.target_shape_, self.weighted_ = data.y.shape[1:], sample.weights is not None
         held_out = solution.fit.held_out + correction
         trials = list(self._trials(data, problem, held_out))
+        self.familiarity_ = fit_familiarity(_as_profiles(trials[0].statistics), data.validation)
         self.errors_, self.targets_ = fit_bag_errors(
             data, trials, data.validation.folds(), self.support, False, self.n_jobs
         )
@@ -245,6 +248,9 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
             return np.hstack([sets.means(), sets.around(np.square(sets.points.clip(-1e15, 1e15))).means()])
 
         return summarise_dense(source, self.encoder_, moments, self._name, False, self.n_jobs)
+
+    def _profiles(self, X: Any) -> Floats:
+        return _as_profiles(self._moments(as_source(X)))
 
     def _forecasts(self, X: Any) -> list[Forecast]:
         source = as_source(X)
@@ -326,6 +332,12 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
             slopes.append((ahead - behind) / (2 * _STEP))
         slope = np.vstack(slopes)
         return self._finish(mean, own) + slope - np.average(slope, axis=0, weights=bag.weights)
+
+
+def _as_profiles(moments: Floats) -> Floats:
+    """Means and spreads."""
+    means, squares = np.split(moments.astype(float), 2, axis=1)
+    return np.hstack([means, np.sqrt((squares - means**2).clip(min=0))])
 
 
 def _error_features(prediction: Floats, moments: Floats) -> Floats:

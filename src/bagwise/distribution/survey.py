@@ -88,7 +88,7 @@ class Survey:
 
     def _totals(self, task: Task, features: Floats, positions: Ints, margin: float) -> Totals | None:
         """From features of the bags at these positions."""
-        if task.loss == "brier" or not features.size:
+        if not features.size:
             return None
         given = (
             task.y[positions],
@@ -131,8 +131,10 @@ class Survey:
         learned = {name: self.models.representation(each, n_outputs) for name, each in found.items()}
         return Findings(task, totals, labelled, learned, size_is_signal), held_out
 
-    def findings(self, task: Task) -> Findings:
+    def findings(self, task: Task, may_be_total: bool) -> Findings:
         """A total that the statistics do not show may show in what was learned, which is then redone."""
+        if not may_be_total:
+            return self._study(task, None)[0]
         findings, scores = self._study(task, self._totals(task, self.means, self.positions, _CLEAR))
         if findings.totals is not None:
             return findings

@@ -10,6 +10,7 @@ from bagwise.data.bags import Bags
 from bagwise.data.copies import find_copies
 from bagwise.data.fingerprints import equal_bags
 from bagwise.data.labels import check_classes, check_exposure, check_labels
+from bagwise.data.outcomes import check_outcomes, refuse_outcomes
 from bagwise.data.outliers import at_usual_exposure, find_outliers, warn_of_outliers
 from bagwise.data.source import BagSource, as_source, check_bag_metadata, check_bag_order
 from bagwise.data.splits import make_seed
@@ -55,12 +56,16 @@ class Training:
         *,
         fewest: int,
         classify: bool = False,
+        censored: bool = False,
         exposure: Any = None,
     ) -> "Training":
         source = as_source(bags)
         n, ids = len(source), source.ids
         labels: Any
-        labels, classes = check_classes(y, n, ids) if classify else (check_labels(y, n, ids), None)
+        if not censored:
+            refuse_outcomes(y)
+        check = check_outcomes if censored else check_labels
+        labels, classes = check_classes(y, n, ids) if classify else (check(y, n, ids), None)
         weights, codes = check_bag_metadata(source, y, sample_weight, groups)
         check_bag_order(source, exposure=exposure)
         weighted, exposure = np.flatnonzero(weights), check_exposure(exposure, n, ids)
@@ -70,7 +75,7 @@ class Training:
         copies = find_copies(equal[weighted], signatures[weighted])
         copies.warn(ids[weighted])
         originals[weighted], kept = weighted[copies.originals], weighted[~copies.dropped]
-        if not classify:
+        if not (classify or censored):
             far = find_outliers(
                 at_usual_exposure(labels, exposure)[kept], equal[kept], lambda: _sizes_and_means(source)[kept]
             )
@@ -86,7 +91,7 @@ class Training:
             settings.cv,
             groups=codes,
             ties=_ties(equal, kept),
-            strata=labels if classify else None,
+            strata=labels if classify else labels[:, 1].astype(int) if censored else None,
             y=labels,
             seed=make_seed(settings.random_state),
         )

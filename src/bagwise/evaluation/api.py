@@ -21,6 +21,7 @@ from bagwise.data.labels import (
     check_present,
     check_weights,
 )
+from bagwise.data.outcomes import check_outcomes, refuse_outcomes
 from bagwise.data.source import as_source, check_bag_order, is_bags
 from bagwise.data.table import Table, as_frame, as_table
 from bagwise.distribution.representations.points import size_cap
@@ -140,10 +141,8 @@ def _as_study(model: Any, X: Any, y: Any, roles: dict[str, Any]) -> Study:
         X = np.asarray(X, object if np.asarray(X).dtype.kind in "US" else None)
     table, n, ids = X.sample(1).table() if has_bags else as_table(X), len(X), X.ids if has_bags else None
     label, y = _labels(model, y, n, ids)
-    features = {column.name: "duration" if column.unit else column.kind for column in table.columns}
-    origin = Origin(
-        "X", int(X.sizes.sum()) if has_bags else n, label, {label.form: [*label.columns], **names}, features
-    )
+    features = {column.name: "duration" if column.unit == "s" else column.kind for column in table.columns}
+    origin = Origin("X", int(X.sizes.sum()) if has_bags else n, label, {**label.roles, **names}, features)
     study = Study(
         origin if has_bags else replace(origin, locate="row {}".format),
         X,
@@ -183,6 +182,9 @@ def _labels(model: Any, y: Any, n: int, ids: Any) -> tuple[Label, Any]:
     of_classes = hasattr(model, "property") and as_property(model.property).components[0].takes_classes
     name = getattr(y, "name", None)
     names: tuple[str, ...] = (name if isinstance(name, str) and name else "y",)
+    if hasattr(model, "predict_survival"):
+        return Label(("time", "event"), censored=True), check_outcomes(y, n, ids)
+    refuse_outcomes(y)
     if isinstance(y, Repeats | Counts):
         check_length(np.empty(len(y)), n, "y", ids)
         return Label(names, type(y).__name__.lower(), of_classes), y

@@ -33,6 +33,11 @@ def predict_all(model: Any, X: Any, coverage: float | None, **asked: Any) -> dic
         probabilities = model.predict_proba(X)
         columns = {f"probability_{name}": probabilities[:, j] for j, name in enumerate(model.classes_)}
         return {"prediction": model.classes_[probabilities.argmax(axis=1)], **columns}
+    if hasattr(model, "predict_survival") and len(times := asked.get("times", ())):
+        curves = zip(
+            (f"survival_{time:g}" for time in times), model.predict_survival(X, times).T, strict=True
+        )
+        return {"prediction": model.predict(X), **dict(curves)}
     if hasattr(model, "predict_table"):
         return dict(model.predict_table(X, coverage=coverage, **asked))
     if coverage is not None and hasattr(model, "property"):

@@ -100,6 +100,7 @@ class Evaluation:
             "effects": _effects_as_json(self.model.effects()) if hasattr(self.model, "effects") else None,
             "dominant_column": dominant_column(findings),
             "suspected_leak": findings.leak and findings.leak.columns,
+            "confound": findings.confound and findings.confound.column,
             "warnings": self.warnings,
             "verdict": verdict(findings),
         }

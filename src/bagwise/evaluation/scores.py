@@ -12,7 +12,7 @@ from scipy.special import stdtrit
 
 from bagwise.data.arrays import Floats, Ints
 
-HIGHER_IS_BETTER = ("auc", "accuracy", "r2")
+HIGHER_IS_BETTER = ("auc", "accuracy", "r2", "c_index")
 
 
 # Scores are level if their difference is known to be less than this share of either.

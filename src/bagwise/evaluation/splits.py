@@ -14,6 +14,7 @@ from bagwise.data.outliers import at_usual_exposure, find_outliers
 from bagwise.data.splits import Folds, forward_folds, merge_groups
 from bagwise.data.table import Table, as_table
 from bagwise.data.validation import Validation
+from bagwise.evaluation.confounds import find_confound
 from bagwise.evaluation.context import place_columns, subject_column, time_columns
 from bagwise.io.tables.names import counted, listing
 from bagwise.io.tables.studies.study import Study
@@ -81,7 +82,17 @@ def choose_splits(
     shuffled = _shuffled(data, bonds, n_folds or _N_FOLDS, seed, stratify)
     first = _first_folds(shuffled) if is_large and not test_all else shuffled
     others = () if data.context is None else _suggested(data.context, bonds, shuffled, n_hard_folds, seed)
-    return [first, *filter(None, others)]
+    splits, confound = [first, *filter(None, others)], find_confound(data)
+    if (
+        confound
+        and confound.levels is not None
+        and confound.column not in [split.subject for split in splits]
+    ):
+        folds = bonds.plan(None, groups=confound.levels, seed=seed).folds(n_hard_folds)
+        text = f"{len(folds)} folds of whole groups by {confound.column!r}"
+        # Errors are judged by the bags, as there may be just two such groups.
+        splits.append(replace(bonds.split("grouped", text, [folds], first.clusters), subject=confound.column))
+    return splits
 
 
 def _suggested(
@@ -134,7 +145,7 @@ def _bonds(data: Study, roles: dict[str, list[str]], has_classes: bool) -> _Bond
     else:
         ties = features if data.has_bags else equal_rows(features)
     kept = originals == everyone
-    if isinstance(data.y, np.ndarray) and not has_classes:
+    if isinstance(data.y, np.ndarray) and not (has_classes or data.origin.label.censored):
         far[kept] = find_outliers(at_usual_exposure(data.y, data.exposures)[kept], ties[kept])
     set_aside = np.flatnonzero(~kept), np.flatnonzero(far[originals])
     if data.neighborhoods is not None and len(np.unique(data.neighborhoods)) >= _FEWEST_SETTINGS:

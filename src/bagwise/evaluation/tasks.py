@@ -1,4 +1,4 @@
-"""What is predicted in a fold and how it is scored: for numbers, for classes and for properties."""
+"""What is predicted in a fold and how it is scored: for numbers, classes, survival and properties."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -10,6 +10,7 @@ from bagwise.evaluation.baselines import make_baselines
 from bagwise.evaluation.predictions import predict_all, why_no_interval
 from bagwise.evaluation.scores import Score, auc, empirical_crps, mean_score, r2, root
 from bagwise.io.tables.studies.study import Study
+from bagwise.learners.survival import brier_scores, brier_times, concordant_pairs, kaplan_meier, normal_scores
 from bagwise.multiobs.properties.observations import as_observations
 from bagwise.multiobs.scoring import row_losses
 
@@ -206,7 +207,49 @@ class Properties:
         return {name: {"loss": loss} for name, loss in losses.items()}
 
 
+class Survival:
+    """Baselines rank the bags by a regression on normal scores. The constant's curve is Kaplan-Meier's."""
+
+    metric = "c_index"
+
+    def __init__(self, data: Study) -> None:
+        self.data, self.baselines, self.times = data, make_baselines(data), brier_times(data.y)
+
+    def test(self, model: Any, train: Ints, test: Ints) -> tuple[dict[str, Array], dict[Any, Floats]]:
+        X, y, weights, scores = (
+            self.data.take(test).X,
+            self.data.y,
+            _weights(self.data),
+            np.zeros((len(self.data), 1)),
+        )
+        scores[train, 0] = normal_scores(y[train], weights[train] + 1e-12)
+        risks = {
+            name: each.predict(scores, weights, train, test)[:, 0] for name, each in self.baselines.items()
+        }
+        risks = {"model": model.predict(X), **risks}
+        extras: dict[Any, Floats] = {
+            name: concordant_pairs(each, y[test], weights[test]).T for name, each in risks.items()
+        }
+        curves = model.predict_survival(X, self.times), kaplan_meier(y[train], weights[train], self.times)
+        extras["brier"] = np.column_stack([brier_scores(each, self.times, y[test], y) for each in curves])
+        return {"prediction": risks["model"]}, extras
+
+    def score(self, held_out: HeldOut) -> Scores:
+        scores = {}
+        for name in ("model", *self.baselines):
+            right, comparable = np.nansum(held_out.extras[name], axis=0).T
+            value = right.sum() / (total := comparable.sum() or np.nan)
+            # A pair counts for both of its items.
+            influence = 2 * (right - value * comparable) / total
+            scores[name] = {"c_index": Score(float(value), influence, influence + value * comparable / total)}
+        for k, name in enumerate(("model", "constant")):
+            scores[name]["brier"] = mean_score(held_out.extras["brier"][..., k], _weights(self.data))
+        return scores
+
+
 def make_task(estimator: Any, data: Study, coverage: float, for_figures: bool) -> Task:
+    if hasattr(estimator, "predict_survival"):
+        return Survival(data)
     if hasattr(estimator, "predict_proba"):
         return Classes(data)
     return Properties(data) if hasattr(estimator, "property") else Numbers(data, coverage, for_figures)

@@ -13,6 +13,7 @@ from bagwise.data.arrays import Array, Ints
 from bagwise.data.progress import log
 from bagwise.data.splits import forward_folds
 from bagwise.distribution.size_curve import BagSizeCurve, bag_size_curve
+from bagwise.evaluation.confounds import Confound, find_confound
 from bagwise.evaluation.leaks import Leak, find_leak
 from bagwise.evaluation.scores import HIGHER_IS_BETTER, Score
 from bagwise.evaluation.splits import Split
@@ -65,6 +66,7 @@ class Findings:
     shares: dict[str, float]
     spread_shares: dict[str, float]
     leak: Leak | None
+    confound: Confound | None = None
     size_curve: BagSizeCurve | None = None
     wording: Callable[[str], str] = str
 
@@ -103,7 +105,16 @@ def cross_validate(
         shares = column_shares(model, X)
         spread_shares = shuffled_shares(model.predict_std, X) if hasattr(model, "predict_noise_std") else {}
     return Findings(
-        data, model, cautions, task, coverage, validations, shares, spread_shares, find_leak(data)
+        data,
+        model,
+        cautions,
+        task,
+        coverage,
+        validations,
+        shares,
+        spread_shares,
+        find_leak(data),
+        find_confound(data),
     )
 
 
@@ -142,7 +153,7 @@ def _spread(pieces: list[tuple[int, Ints, Array]], shape: tuple[int, ...]) -> Ar
 def with_size_curve(findings: Findings) -> Findings:
     """For the models of a label per bag. It takes some thirty fits, so they are quick ones."""
     data, model = findings.data, findings.model
-    suits = "effort" in model.get_params() and data.exposures is None
+    suits = "effort" in model.get_params() and data.exposures is None and not data.origin.label.censored
     if findings.size_curve or not suits or len(data) < _FEWEST_FOR_CURVE:
         return findings
     log.info("Refitting with fewer bags and with fewer points")

@@ -18,6 +18,8 @@ METRIC_NAMES = {
     "crps": "CRPS",
     "nll": "NLL",
     "auc": "AUC",
+    "c_index": "C-index",
+    "brier": "Brier score",
     "accuracy": "accuracy",
     "log_loss": "log loss",
     "loss": "loss",
@@ -125,6 +127,7 @@ def dominant_column(evaluation: Findings) -> str | None:
 def verdict(evaluation: Findings) -> list[str]:
     """The first sentence says whether the model beats the baselines."""
     sentences = [_against_baselines(evaluation.main, evaluation.task.metric)]
+    sentences += [] if evaluation.confound is None else [str(evaluation.confound)]
     sentences += [_on_other_split(evaluation, other) for other in evaluation.validations[1:]]
     if len(outliers := evaluation.main.split.outliers):
         places = ", ".join(map(evaluation.data.name_of, outliers[:3])) + ", ..." * (len(outliers) > 3)
@@ -207,7 +210,7 @@ def _on_doubt(validation: CrossValidated, metric: str) -> str:
         )
     if predicts_spread(validation):
         return f"Yet the columns are of use for its error bars ({_against_even_spread(validation)})."
-    if ours > 0.65 if metric == "auc" else ours < 0.9 * theirs:
+    if ours > 0.65 if metric in HIGHER_IS_BETTER else ours < 0.9 * theirs:
         return f"It looks better, but {_more_needed(validation)}."
     if metric == "loss":
         return "A few labels say little about a property, so the noise may hide a real gain."
@@ -219,7 +222,7 @@ def _against_baselines(validation: CrossValidated, metric: str) -> str:
     unbeaten = [name for name in baselines if not beats(validation, name, metric)]
     if "constant" in unbeaten:
         # An AUC below a half is what cross-validation makes of noise, and no harm.
-        harms = metric != "auc" and validation.is_better("constant", "model", metric)
+        harms = metric not in HIGHER_IS_BETTER and validation.is_better("constant", "model", metric)
         harms = harms and not validation.is_level("model", "constant", metric)
         claim = "does worse than a constant" if harms else "does not beat a constant beyond doubt"
         return f"The model {claim}: {scores}. {_on_doubt(validation, metric)}"

@@ -3,8 +3,10 @@
 from bagwise.plot.bands import BandDisplay
 from bagwise.plot.calibration import CalibrationDisplay
 from bagwise.plot.explanations import ExplanationDisplay
+from bagwise.plot.heat_map import HeatMapDisplay
 from bagwise.plot.meta_samples import MetaSampleDisplay
 from bagwise.plot.pit import PitDisplay
+from bagwise.plot.populations import PopulationDisplay
 from bagwise.plot.predictions import PredictionDisplay
 from bagwise.plot.size_curve import BagSizeDisplay
 
@@ -13,7 +15,9 @@ __all__ = [
     "BandDisplay",
     "CalibrationDisplay",
     "ExplanationDisplay",
+    "HeatMapDisplay",
     "MetaSampleDisplay",
     "PitDisplay",
+    "PopulationDisplay",
     "PredictionDisplay",
 ]

@@ -66,12 +66,17 @@ def column_position(table: Table, feature: Any) -> int:
 
 
 def on_axis(values: Floats, column: Column, axis: Any) -> Array:
-    """A column's values as an axis takes them; the axis gets the names of categories as its ticks."""
+    """A column's values as an axis takes them; the axis gets the names of categories, or an asinh scale."""
     if column.kind == "category":
         codes = np.unique(values[~np.isnan(values)]).astype(int)
         codes = codes[:: 1 + len(codes) // _MAX_TICKS]
         slant = {"rotation": 45, "ha": "right"} if len(codes) > 5 and axis.axis_name == "x" else {}
         axis.set_ticks(codes, [column.categories[code] for code in codes], parse_math=False, **slant)
+    if column.kind == "number" and len(known := values[~np.isnan(values)]):
+        low, middle, high = np.quantile(known, [0.25, 0.5, 0.75])
+        # A long tail would squeeze most of the points into a corner.
+        if 0 < 15 * (high - low) < np.ptp(known) and abs(middle) < 10 * (high - low):
+            getattr(axis.axes, f"set_{axis.axis_name}scale")("asinh", linear_width=high - low)
     if column.kind != "date":
         return values
     from matplotlib.dates import AutoDateLocator, ConciseDateFormatter

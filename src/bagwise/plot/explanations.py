@@ -58,6 +58,12 @@ def _of_target(scores: Floats, output: Any) -> tuple[Floats, str]:
     return scores[:, output], f"Score for target {output % n_targets}"
 
 
+def of_output(estimator: Any, scores: Floats, output: Any) -> tuple[Floats, str]:
+    if hasattr(estimator, "classes_"):
+        return _of_class(scores, estimator.classes_.tolist(), output)
+    return _of_target(scores, output)
+
+
 class ExplanationDisplay(Display):
     """Points by two of their columns, coloured by their scores; or by one column, against the scores.
 
@@ -169,11 +175,7 @@ class ExplanationDisplay(Display):
         are words may be given by position too. Of two classes, the default is the second.
         """
         sample = as_source(bags).sample(_MAX_POINTS)
-        scores = np.concatenate(estimator.explain(sample))
-        if hasattr(estimator, "classes_"):
-            scores, name = _of_class(scores, estimator.classes_.tolist(), output)
-        else:
-            scores, name = _of_target(scores, output)
+        scores, name = of_output(estimator, np.concatenate(estimator.explain(sample)), output)
         return cls.from_predictions(
             sample.table(),
             scores,

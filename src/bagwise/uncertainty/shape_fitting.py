@@ -26,7 +26,7 @@ MOST_LABELS = 20_000
 # Fewer labels than this show nothing of a shape.
 _FEWEST = 30
 # The levels at which forests learn the distributions of the labels, and of their levels.
-_LABEL_CUTS = np.r_[0.02, np.arange(1, 18) / 18, 0.98]
+_LABEL_CUTS: Floats = np.r_[0.02, np.arange(1, 18) / 18, 0.98]
 _LEVEL_CUTS = np.array([0.03, 0.1, 0.2, 0.32, 0.44, 0.56, 0.68, 0.8, 0.9, 0.97])
 # The leaves of those forests hold these multiples of √n labels.
 _LABEL_LEAVES, _LEVEL_LEAVES, _TREES = (0.15, 1), (0.5, 2), 25
@@ -70,8 +70,9 @@ def _weigh(votes: Floats, truth: Floats, held: Held, weights: Floats | float = 1
 
 
 def _forest_on_ranks(X: Floats, truth: Floats, held: Held, min_leaf: int) -> CrossFit[TreeEnsemble]:
-    """A random cut of a skewed column would rarely leave a large leaf on both sides; one of its ranks does."""
-    ranks = rankdata(X, axis=0)
+    """A random cut of a skewed column would rarely leave two large leaves; one of its ranks does."""
+    # Values that differ by rounding alone could give a label away.
+    ranks = rankdata(np.round((X - X[0]) / (np.ptp(X, axis=0) + 1e-6 * np.abs(X[0]) + 1e-300), 6), axis=0)
     fit = fit_forest(
         ranks,
         truth,

@@ -105,7 +105,10 @@ class BagEncoder:
         self, source: BagSource, sample: Bags, owner: str, n_jobs: int | None
     ) -> tuple["BagEncoder", Floats]:
         """The encoder with these bags' scales and principal axes; their rows, in float32 if very many."""
-        summaries, n = self.summarise(source, sample, owner, False, n_jobs), len(source)
+        return self.fit_on(self.summarise(source, sample, owner, False, n_jobs))
+
+    def fit_on(self, summaries: Summaries) -> tuple["BagEncoder", Floats]:
+        n = len(summaries.sizes)
         some, components = self._pooled(summaries.take(slice(None, None, -(-n // _BAGS_FOR_AXES)))), []
         for name, each in self.representations.items():
             if each.wide and each.by_fold is None:

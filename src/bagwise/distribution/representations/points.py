@@ -11,6 +11,7 @@ from bagwise.data.bags import Bags
 from bagwise.data.encoder import MAX_INDICATORS, Encoder, fit_encoder
 from bagwise.data.segments import spread_positions
 from bagwise.data.source import BagSource
+from bagwise.data.table import WITHIN
 from bagwise.distribution.representations.dates import clock_columns, with_calendar
 from bagwise.kernels.runs import PointSets
 
@@ -78,6 +79,8 @@ def fit_bag_encoder(
 
     `y` and `weights` have an entry for each bag of the source. They decide whether the calendar is used.
     """
+    if any(column.unit == WITHIN for column in sample.columns):
+        raise ValueError("Nested bags need a BagRegressor, a BagClassifier or a BagSurvival.")
     even, clock = sample.weights is None and np.ptp(sample.sizes) == 0, clock_columns(sample)
     encoder = fit_encoder(
         sample.table(), weights=None if even else sample.point_weights(), scale=scale, clock=clock

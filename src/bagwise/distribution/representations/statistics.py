@@ -140,6 +140,11 @@ class BagStatistics:
             [means, np.sqrt(variances), summaries.orders.reshape(len(means), -1), rare, np.log(sizes)]
         )
 
+    def profiles(self, summaries: Summaries) -> Floats:
+        """The steadier statistics, in the units of the dense columns, and however far out they are."""
+        steady = ("mean", "spread", "first decile", "last decile")
+        return self._unscaled(summaries)[:, [kind in steady for kind, _ in self._layout]]
+
     def rows(self, summaries: Summaries) -> Floats:
         values = self._unscaled(summaries)[:, self.kept]
         values -= self.center

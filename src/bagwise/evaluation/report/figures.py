@@ -12,9 +12,10 @@ from matplotlib.figure import Figure
 
 from bagwise import plot
 from bagwise.evaluation.scores import HIGHER_IS_BETTER
-from bagwise.evaluation.tasks import Classes, Numbers
+from bagwise.evaluation.tasks import Classes, Numbers, Survival
 from bagwise.evaluation.validation import Findings
 from bagwise.evaluation.verdict import METRIC_NAMES, predicts_spread
+from bagwise.learners.survival import kaplan_meier
 from bagwise.plot.display import ALERT, MAIN, NEUTRAL
 
 # Letters are left to the browser, which has fonts for every script; a dollar sign in a name is no formula.
@@ -132,6 +133,29 @@ def _roc(ax: Any, evaluation: Findings) -> None:
     ax.legend(lines, [_short(task.classes[j]) for j in chosen], loc="lower right")
 
 
+def _survival(ax: Any, evaluation: Findings) -> None:
+    risks, y = evaluation.main.held_out.columns["prediction"][0], evaluation.data.y
+    order = np.argsort(risks, kind="stable")[: np.isfinite(risks).sum()]
+    for name, color, rows in zip(
+        ("Low", "Middle", "High"), (MAIN, NEUTRAL, ALERT), np.array_split(order, 3), strict=True
+    ):
+        if len(rows):
+            times = np.linspace(0, y[rows, 0].max(), 300)
+            ax.step(
+                times,
+                kaplan_meier(y[rows], np.ones(len(rows)), times),
+                where="post",
+                color=color,
+                label=f"{name} risk",
+            )
+    ax.set(
+        xlabel=_short(evaluation.data.origin.label.columns[0]),
+        ylabel="Share without the event",
+        ylim=(0, 1.02),
+    )
+    ax.legend(loc="lower left")
+
+
 def _spread(ax: Any, evaluation: Findings) -> None:
     predicted = evaluation.main.held_out.columns["prediction"][0]
     ax.hist(predicted[np.isfinite(predicted)], bins=30, color=MAIN)
@@ -166,6 +190,8 @@ def drawings(evaluation: Findings) -> Iterator[Drawing]:
             figures.append(("Intervals", "Below the grey band, they are too narrow.", _calibration))
         if "pit" in evaluation.main.held_out.extras:
             figures.append(("Distributions", "If they are right, the bars end in the grey band.", _pit))
+    elif isinstance(evaluation.task, Survival):
+        figures.append(("Survival", "Kaplan-Meier curves of the thirds by held-out risk.", _survival))
     elif isinstance(evaluation.task, Classes):
         figures.append(("Ranking", "Held-out ROC curves. Chance is the diagonal.", _roc))
     else:

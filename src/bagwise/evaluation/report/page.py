@@ -6,6 +6,7 @@ It is built as a tree of elements, so that text from a user's file can only ever
 import warnings
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from bagwise import __version__
@@ -46,6 +47,8 @@ _TERMS = {
     "coverage": "The share of labels inside their intervals.",
     "width": "The mean width of the intervals.",
     "AUC": "How often a bag of a class ranks above one that is not. 0.5 is chance and 1 is perfect.",
+    "C-index": "How often the bag with the higher risk has the earlier event. Chance is 0.5.",
+    "Brier score": "The squared error of the chances of survival, averaged over time. Lower is better.",
     "accuracy": "The share of bags whose likeliest class is the right one.",
     "log loss": "How surprising the true classes are, given the probabilities. Lower is better.",
     "loss": "The squared error against noisy estimates from a few held-out labels. Only differences matter.",
@@ -106,6 +109,29 @@ def _add_figures(body: Element, evaluation: Findings) -> None:
             _add(figure, "img", src=source, alt=f"{drawing.title}: {drawing.caption}")
 
 
+def _add_populations(body: Element, evaluation: Findings) -> None:
+    """They come from the fit on all the bags, which leaves none to test them on."""
+    if not (
+        hasattr(evaluation.model, "populations")
+        and beats(evaluation.main, "constant", evaluation.task.metric)
+    ):
+        return
+    with (
+        suppress(ValueError),
+        warnings.catch_warnings(action="ignore"),
+    ):  # Too few bags, or nothing but dates.
+        if len(found := evaluation.model.populations(evaluation.data.X)):
+            _add(body, "h2", "Which points")
+            _add(
+                body,
+                "p",
+                "These drive the predictions. Test them on new bags, with explain --by population.",
+                "quiet",
+            )
+            for line in repr(found).splitlines():
+                _add(body, "p", line)
+
+
 def _add_terms(body: Element, evaluation: Findings) -> None:
     _add(body, "h2", "Terms")
     terms, table = _add(body, "dl"), score_table(evaluation.main)
@@ -138,6 +164,7 @@ def make_page(evaluation: Findings) -> str:
         _add(body, "p", "A p-value is the chance of so large an effect from a column that has none.", "quiet")
         _add_table(_add(body, "div", css="wide"), effects_rows(evaluation.model.effects()), has_header=True)
     _add_figures(body, evaluation)
+    _add_populations(body, evaluation)
     _add(body, "h2", "How the columns were used")
     _add_table(
         body, [(use, evaluation.wording(text)) for use, text in uses(evaluation.data)], has_header=False

@@ -22,6 +22,9 @@ _MODULES = {
     "bagwise.distribution.representations.codebook": "Codebook",
     "bagwise.distribution.representations.encoder": "BagEncoder",
     "bagwise.distribution.representations.statistics": "BagStatistics",
+    "bagwise.distribution.stages.events": "Events",
+    "bagwise.distribution.stages.nested": "Nested",
+    "bagwise.distribution.stages.text": "Text",
     "bagwise.distribution.ridge_solvers": "ExactProducts",
     "bagwise.kernels.features": "FourierMap NystroemMap",
     "bagwise.kernels.gram": "SetKernel",
@@ -29,6 +32,7 @@ _MODULES = {
     "bagwise.multiobs.design.inputs": "RowEncoder",
     # Calibrations, and which predictor has which part.
     "bagwise.distribution.errors": "BagErrors Reach",
+    "bagwise.distribution.familiarity": "Familiarity Usual",
     "bagwise.distribution.stack": "Stack",
     "bagwise.distribution.totals": "Totals",
     "bagwise.multiobs.forecast.model": "Forecaster",
@@ -47,6 +51,7 @@ _MODULES = {
     "bagwise.distribution.embedding": "MeanEmbedding",
     "bagwise.distribution.regressor": "BagRegressor",
     "bagwise.distribution.ridge": "DistributionRidge",
+    "bagwise.distribution.survival": "BagSurvival",
     "bagwise.kernels.formulas": (
         "DotProduct Exponential Gaussian GeneralizedT Matern32 Matern52 Polynomial RationalQuadratic"
     ),

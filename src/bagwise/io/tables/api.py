@@ -47,10 +47,10 @@ def read_study(path: File, *, model: Any = None, **options: Any) -> Study:
         Read its features, as it learned them, and choose none. A file from `bagwise fit` also knows `by`.
     **options
         The command line's, under their names: `target`, `repeats`, `counts`, `property`, `labels`,
-        `labels_sheet`, `weight`, `exposure`, `group`, `time`, `replicate`, `features`, `drop`, `covariates`,
-        `categorical`, `aggregate`, `classify`, `sheet`, `decimal`, `dates`, `encoding`, `channels`,
-        `compensation`, `scheduler` and `seed`. But `by` is `--bag`, and `sampled=False` is `--exact`.
-        Columns are given as a name, a pattern such as "z*", or a list of those.
+        `labels_sheet`, `event`, `within`, `as_of`, `weight`, `exposure`, `group`, `time`, `replicate`,
+        `features`, `drop`, `covariates`, `categorical`, `aggregate`, `classify`, `sheet`, `decimal`, `dates`,
+        `encoding`, `channels`, `compensation`, `scheduler` and `seed`. But `by` is `--bag`, and
+        `sampled=False` is `--exact`. Columns are given as a name, a pattern such as "z*", or a list of those.
 
     Examples
     --------
@@ -159,6 +159,7 @@ def _request(path: File, options: dict[str, Any]) -> Request:
     paths = {"data": path} | ({"labels": given["labels"]} if "labels" in given else {})
     if not all(isinstance(each, str | os.PathLike) for each in paths.values()):
         raise TypeError("Expected the path of a file. Estimators and labeled_bags take data frames.")
+    given |= {"as_of": str(given["as_of"])} if "as_of" in given else {}
     lookup(given.get("encoding", "ascii"))
     sampled = given.pop("sampled", "auto")
     given |= {} if sampled == "auto" else {"sampled" if sampled else "exact": True}
@@ -176,7 +177,9 @@ def _saved(model: Any) -> Saved | None:
 def _read_items(noun: str, path: File, model: Any = None, **options: Any) -> tuple[Any, Any]:
     """The `X` and `y` of a study of bags or of rows, which must hold all that was asked for."""
     lost = ("time", "replicate", "exposure", *(() if noun == "bag" else ("group", "weight")))
-    if asked := [name for name in lost if options.get(name)]:
+    if asked := [
+        name for name in lost if options.get(name) and not (name == "time" and options.get("as_of"))
+    ]:
         raise TypeError(f"read_{noun}s returns only X and y, so it has no {asked[0]}=. Use read_study.")
     request, saved = _request(path, options), _saved(model)
     says_how = request.bag or request.labels or request.label() or (saved and saved.roles)

@@ -95,7 +95,7 @@ def matching(sheets: Sequence[Sheet], typed: Sequence[str]) -> list[str]:
 
 
 def _matches(sheets: Sequence[Sheet], part: str) -> list[str]:
-    """The column called `part`, or else those that it matches as a pattern, sorted."""
+    """The column called `part`, or else its entries or those that it matches as a pattern, sorted."""
     if found := next(filter(None, (sheet.find(part) for sheet in sheets)), None):
         return [found]
     matches = {
@@ -103,6 +103,7 @@ def _matches(sheets: Sequence[Sheet], part: str) -> list[str]:
         for sheet in sheets
         for column in sheet.cells.columns
         if any(fnmatchcase(n.casefold(), part.casefold()) for n in (column, *sheet.channels.get(column, ())))
+        or column.startswith(f"{part}[")
     }
     return sorted(matches, key=natural_key)
 

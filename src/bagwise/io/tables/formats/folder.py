@@ -11,15 +11,29 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from bagwise.data.annotated import COORDINATES
 from bagwise.data.progress import log
 from bagwise.io.tables.columns.text import read_ids
+from bagwise.io.tables.formats import arrays
 from bagwise.io.tables.formats.layout import UNNAMED
 from bagwise.io.tables.formats.parquet import is_parquet
 from bagwise.io.tables.names import counted, listing, match_name, name_key, tidy_name
 from bagwise.io.tables.sheet import FileError, NoRowsError, Sheet
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-_ENDINGS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".fcs", ".lmd", *_WORKBOOKS, ".parquet", ".pq")
+_ENDINGS = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".jsonl",
+    ".ndjson",
+    ".fcs",
+    ".lmd",
+    *_WORKBOOKS,
+    ".parquet",
+    ".pq",
+    *arrays.ENDINGS,
+)
 # Lock files, and what Spark and macOS leave behind.
 _HIDDEN = (".", "~$", "__MACOSX", "_temporary", "_metadata", "_common_metadata", "_spark")
 
@@ -66,7 +80,7 @@ def table_files(folder: Path, labels: Path | None = None) -> list[Path]:
     files = [file for file in files if not stem(file).lower().startswith(("readme", "license", "licence"))]
     files = [file for file in files if not (labels and file.samefile(labels))]
     if not files:
-        kinds = "CSV, TSV, xlsx, Parquet, JSON Lines or FCS files"
+        kinds = "CSV, TSV, xlsx, Parquet, JSON Lines, FCS, NumPy or HDF5 files"
         raise FileError(f"{folder} holds no {kinds}{' besides the labels' * bool(labels)}.")
     others = [file for file in files if ending(file) != ".txt"]
     return others if 2 * len(others) >= len(files) else files
@@ -105,7 +119,8 @@ def read_parts(folder: Path, files: list[Path], read: Callable[[Path], Sheet]) -
 def stack(folder: Path, sheets: list[Sheet], wanted: Sequence[str] | None = None) -> Sheet:
     """One sheet of all the rows. Each file must have the same columns, or at least those `wanted`."""
     first = sheets[0]
-    names = [name for name in first.cells.columns if wanted is None or name in wanted]
+    kept = first.bookkeeping & {*COORDINATES}
+    names = [name for name in first.cells.columns if wanted is None or name in wanted or name in kept]
     parts = [replace(sheet, cells=_select(sheet, names, first, exact=wanted is None)) for sheet in sheets]
     for name in names:
         dtypes = {part.cells[name].dtype for part in parts}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from bagwise.io.tables.formats import parquet
+from bagwise.io.tables.formats import arrays, parquet
 from bagwise.io.tables.formats.delimited import read_delimited
 from bagwise.io.tables.formats.fcs import read_fcs
 from bagwise.io.tables.formats.layout import column_names
@@ -26,9 +26,10 @@ _ZIP, _OLD_EXCEL, _GZIP = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"
 
 
 def read_sheet(path: Path, dialect: Dialect = Dialect()) -> Sheet:  # noqa: B008
-    """The table in a CSV, TSV, JSON Lines, workbook, Parquet or FCS file, gzipped or not."""
-    data = _read_bytes(path)
-    if data.startswith(parquet.MAGIC):
+    """The table in a CSV, TSV, JSON Lines, workbook, Parquet or FCS file, gzipped or not; or arrays."""
+    if path.suffix.lower() in arrays.ENDINGS:
+        sheet = arrays.read_arrays(path, dialect)
+    elif (data := _read_bytes(path)).startswith(parquet.MAGIC):
         sheet = parquet.read_parquet(path, data, dialect)
     elif data.startswith((_ZIP, _OLD_EXCEL)):
         sheet = read_workbook(path, data, dialect)

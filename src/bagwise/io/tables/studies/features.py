@@ -103,7 +103,9 @@ def _why_not(sheet: Sheet, name: str, dropped: Collection[str]) -> str | None:
     dtype = sheet.cells[name].dtype
     if dtype == pl.Binary or (isinstance(dtype, pl.List | pl.Array) and not dtype.inner.is_numeric()):
         return "neither numbers, dates nor words"
-    return "the time or number of an event" if name in sheet.bookkeeping else None
+    if name in sheet.bookkeeping:
+        return "the time or number of an event" if sheet.channels else "an annotation or a coordinate"
+    return None
 
 
 def _why_useless(column: pl.Series) -> str | None:

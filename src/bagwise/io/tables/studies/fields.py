@@ -30,7 +30,7 @@ def numbered(columns: Sequence[pl.Series]) -> pl.DataFrame:
     return pl.DataFrame({str(position): column for position, column in enumerate(columns)})
 
 
-def read_as(own_name: str, kind: str, known: Sequence[str], sheet: Sheet, name: str) -> pl.Series:
+def read_as(own_name: str, kind: str | None, known: Sequence[str], sheet: Sheet, name: str) -> pl.Series:
     """A column in the terms of a model, or of a sample that was typed before."""
     return read_column(sheet, name, kind, known).alias(own_name)
 

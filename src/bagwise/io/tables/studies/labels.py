@@ -18,13 +18,28 @@ from bagwise.io.tables.studies.request import Request
 
 @dataclass(frozen=True)
 class Label:
-    """The label's columns, their `form` (target, repeats or counts), and whether they hold classes."""
+    """The label's columns, their `form` (target, repeats or counts), and whether they hold classes.
+
+    A `censored` label has a time and an event.
+    """
 
     columns: tuple[str, ...] = ()
     form: str = "target"
     classes: bool = False
+    censored: bool = False
+
+    @property
+    def roles(self) -> dict[str, list[str]]:
+        columns = list(self.columns)
+        return {"target": columns[:1], "event": columns[1:]} if self.censored else {self.form: columns}
 
     def read(self, sheet: Sheet, name: str) -> pl.Series:
+        if self.censored and name == self.columns[1]:
+            events = read_amounts(sheet, name)
+            sheet.refuse(
+                name, (events != 0) & (events != 1), "is no event. Give 1 where it happened, and else 0."
+            )
+            return events
         if self.form != "counts":
             return read_categories(sheet, name) if self.classes else read_amounts(sheet, name)
         counts = read_column(sheet, name, "number")
@@ -84,6 +99,15 @@ def describe_label(tables: Tables, request: Request) -> Label:
     if not (names := tuple(name for name in columns if name not in tables.keys)):
         raise FileError(f"{request.data}: {listing(tables.keys)} cannot be both the bag's id and the label.")
     sheet = tables.home(names[0])
+    if request.event:
+        if (
+            len(both := (*names, *select_columns(tables.sheets, request.event, "--event"))) != len({*both})
+            or len(both) != 2
+        ):
+            raise FileError(
+                f"{sheet.path}: --target is the time and --event another column, not {listing(both)}."
+            )
+        return Label(both, censored=True)
     if form != "target" and len(names) < 2:
         raise FileError(f"{sheet.path}: --{form} needs several columns but matches only {listing(names)}.")
     if request.property:

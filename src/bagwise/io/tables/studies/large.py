@@ -1,6 +1,10 @@
 """Parquet data that is too large for memory, or that a cluster is to read."""
 
+import atexit
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -13,11 +17,12 @@ from bagwise.data.progress import log
 from bagwise.io import scan
 from bagwise.io.tables.columns.kinds import kind_of
 from bagwise.io.tables.columns.text import as_written, tightest
+from bagwise.io.tables.formats import arrays
 from bagwise.io.tables.formats.folder import with_constants
 from bagwise.io.tables.formats.parquet import is_parquet, open_parquet, read_parquet
 from bagwise.io.tables.formats.reader import flatten, read_sheet
 from bagwise.io.tables.names import listing
-from bagwise.io.tables.sheet import Dialect, FileError, Sheet
+from bagwise.io.tables.sheet import Dialect, FileError, NoRowsError, Sheet, matching
 from bagwise.io.tables.studies.fields import Field, read_as, read_bag_ids, read_weights
 from bagwise.io.tables.studies.request import Request
 
@@ -40,6 +45,27 @@ def needs_streaming(request: Request, files: list[Path]) -> bool:
     if request.scheduler:
         raise FileError(f"{request.data}: --scheduler reads only Parquet. Convert it, or leave that out.")
     return False
+
+
+def as_parquet(request: Request, files: list[Path], wanted: Sequence[str]) -> Request:
+    """A large folder of arrays as a temporary one of Parquet files, which lasts as long as the process."""
+    sizes = [file.stat().st_size for file in files if file.suffix.lower() in arrays.ENDINGS]
+    if len(sizes) < 2 or sum(sizes) <= MOST_BYTES:
+        return request
+    atexit.register(shutil.rmtree, folder := Path(tempfile.mkdtemp(prefix="bagwise-")), ignore_errors=True)
+    for number, file in enumerate(files, 1):
+        log.info(f"Converting file {number:,} of {len(files):,}")
+        (copy := folder / request.data.name / file.relative_to(request.data)).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        if file.suffix.lower() not in arrays.ENDINGS:
+            shutil.copyfile(file, copy)
+            continue
+        with suppress(NoRowsError):
+            sheet = read_sheet(file, request)
+            cells = sheet.cells.drop(sheet.bookkeeping - {*matching([sheet], wanted)})
+            cells.write_parquet(copy.with_suffix(".parquet"), compression="uncompressed", statistics=False)
+    return replace(request, data=folder / request.data.name)
 
 
 def header(file: Path, dialect: Dialect) -> Sheet:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bagwise.data.encoder import READING
 from bagwise.data.progress import log
-from bagwise.data.table import Column
+from bagwise.data.table import AGE, EVENT, WITHIN, Column
 from bagwise.io.models.file import read_model
 from bagwise.io.models.fitted import input_encoder, takes_bags
 from bagwise.io.tables.formats.folder import is_table_file
@@ -60,7 +60,14 @@ def open_for_model(
     )
     if roles.get("sampled") is not None and not (request.sampled or request.exact):
         request = replace(request, sampled=roles["sampled"], exact=not roles["sampled"])
+    for column in encoder.columns:
+        if column.unit == WITHIN:
+            request = replace(request, within=[column.name])
+        elif column.unit == EVENT:
+            request = replace(request, time=[column.name], as_of=request.as_of or roles.get("as_of"))
     _check_options(saved, request)
+    whole = whole or bool(request.as_of or getattr(saved.model, "stages_", ()))
+    others = [*others, *filter(None, [request.as_of])]
     names = dict.fromkeys([*encoder.names, *(_ENTRY.sub("", name) for name in encoder.names)])
     marks = label or [*roles.get("covariates", ()), *roles.get("labels", ())] * takes_bags(saved.model)
     wanted = [*names, *roles.get("ids", ()), *request.weight, *others] if encoder.named else None
@@ -79,6 +86,13 @@ def open_for_model(
 
 
 def _check_options(saved: Saved, request: Request) -> None:
+    if bool(request.as_of) != any(column.unit == EVENT for column in input_encoder(saved.model).columns):
+        how = (
+            "without a cutoff. Leave out"
+            if request.as_of
+            else "on events up to a cutoff. Give that of the prediction with"
+        )
+        raise FileError(f"{saved.path} was fitted {how} --as-of.")
     if not takes_bags(saved.model):
         if request.bag or request.labels or (request.weight and not request.target):
             raise FileError(f"{saved.path} is a model of rows, so --bag, --labels and --weight do not apply.")
@@ -92,6 +106,8 @@ def _check_options(saved: Saved, request: Request) -> None:
 
 
 def _reader(column: Column) -> Reader:
+    if column.unit in (AGE, EVENT):  # Dates; an event's time may also count days.
+        return partial(read_as, column.name, "date" if column.unit == AGE else None, ())
     kind = "duration" if column.unit == "s" else column.kind
     return partial(read_as, column.name, kind, column.categories)
 
@@ -126,7 +142,11 @@ def _by_name(saved: Saved, tables: Tables) -> dict[str, Reader]:
 def _by_position(saved: Saved, tables: Tables, taken: list[str]) -> dict[str, Reader]:
     """A model that was fitted on arrays knows only how many columns there are."""
     columns = input_encoder(saved.model).columns
-    names = [name for name in tables.points.cells.columns if name not in (*tables.keys, *taken)]
+    names = [
+        name
+        for name in tables.points.cells.columns
+        if name not in (*tables.keys, *taken, *tables.points.bookkeeping)
+    ]
     if len(names) != len(columns):
         raise FileError(
             f"{saved.path} was fitted on {len(columns)} columns without names, and {tables.points.path} has "

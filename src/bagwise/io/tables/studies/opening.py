@@ -70,7 +70,19 @@ def open_tables(
     data = request.data
     log.info(f"Reading {data}")
     files = folder.table_files(data, request.labels) if data.is_dir() else [data]
-    is_large = not whole and large.needs_streaming(request, files)
+    named = [
+        *label,
+        *request.bag,
+        *request.group,
+        *request.weight,
+        *request.keep,
+        *request.covariates,
+        *(wanted or ()),
+    ]
+    is_large = not whole and (staged := large.as_parquet(request, files, named)) is not request
+    if is_large:
+        request, data, files = staged, staged.data, folder.table_files(staged.data)
+    is_large = is_large or (not whole and large.needs_streaming(request, files))
     read = partial(large.header if is_large else read_sheet, dialect=request)
     sheets = folder.read_parts(data, files, read) if data.is_dir() else [read(data)]
     labels = _take_labels(request, sheets, label)

@@ -9,6 +9,9 @@ from bagwise.io.tables.sheet import Dialect, FileError
 _EXCLUSIVE = (
     ("group", "time"),
     ("sampled", "exact"),
+    *(("event", other) for other in ("classify", "property", "repeats", "counts", "replicate", "exposure")),
+    *(("within", other) for other in ("property", "repeats", "counts", "replicate", "scheduler")),
+    ("as_of", "scheduler"),
     *(("exposure", other) for other in ("classify", "property")),
     *(("classify", other) for other in ("property", "repeats", "counts", "replicate", "aggregate")),
     *(("aggregate", other) for other in ("repeats", "counts")),
@@ -29,6 +32,9 @@ class Request(Dialect):
     counts: Sequence[str] = ()
     weight: Sequence[str] = ()
     exposure: Sequence[str] = ()
+    event: Sequence[str] = ()
+    within: Sequence[str] = ()
+    as_of: str | None = None
     group: Sequence[str] = ()
     time: Sequence[str] = ()
     replicate: Sequence[str] = ()
@@ -48,8 +54,10 @@ class Request(Dialect):
         if sum(map(bool, (self.target, self.repeats, self.counts))) > 1:
             raise FileError("Name the label with just one of --target, --repeats and --counts.")
         for first, second in _EXCLUSIVE:
-            if getattr(self, first) and getattr(self, second):
-                raise FileError(f"--{first} and --{second} do not go together. Leave one out.")
+            if getattr(self, first) and getattr(self, second) and not (self.as_of and second == "time"):
+                raise FileError(
+                    f"--{first.replace('_', '-')} and --{second} do not go together. Leave one out."
+                )
         if self.labels_sheet and self.labels is None:
             if self.data.is_dir():
                 raise FileError(
@@ -58,11 +66,21 @@ class Request(Dialect):
             object.__setattr__(self, "labels", self.data)
 
     def label(self) -> list[str]:
-        return [*self.target, *self.repeats, *self.counts]
+        return [*self.target, *self.repeats, *self.counts, *self.event]
 
     def refuse_options_of_bags(self) -> None:
         """For data that turns out to be rows."""
-        for option in ("labels_sheet", "labels", "classify", "aggregate", "sampled", "exact"):
+        for option in (
+            "labels_sheet",
+            "labels",
+            "classify",
+            "aggregate",
+            "sampled",
+            "exact",
+            "event",
+            "within",
+            "as_of",
+        ):
             if getattr(self, option):
                 raise FileError(
                     f"--{option.replace('_', '-')} is for bags. Name the column of the bag's id with --bag"

@@ -66,6 +66,7 @@ class Study:
     times: Floats | None = None
     exposures: Floats | None = None
     context: Table | None = None
+    bystanders: Table | None = None
     neighborhoods: Ints | None = None
 
     def __len__(self) -> int:

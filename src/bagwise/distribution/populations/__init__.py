@@ -1,0 +1,1 @@
+"""The groups of points that drive a model's predictions."""

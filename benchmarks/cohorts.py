@@ -77,7 +77,7 @@ def populations(data, seeds=SEEDS):
 
 
 def familiarity(data, names=("cyto_hvtn", "musk1", "mathachieve", "soy2015", "tiger", "tcr_lung")):
-    print_header("Flagged at 5%", "Ordinary bags", "One column shifted by 5 stds", "By 1 std")
+    print_header("Flagged at 5%", "Ordinary bags", "All columns shifted by 5 stds", "One column")
     for name in names:
         (bags, y, folds), found = bag_tasks.load(data, name), []
         for fold in range(3):
@@ -93,9 +93,9 @@ def familiarity(data, names=("cyto_hvtn", "musk1", "mathachieve", "soy2015", "ti
                 ],
             )
             column, row = varied[7 * fold % len(varied)], []
-            for shift in (0, 5, 1):
+            for columns in ([], varied, [column]):
                 moved = test[np.arange(len(test))]
-                moved.points[:, column] += shift * np.nanstd(bags.points[:, column])
+                moved.points[:, columns] += 5 * np.nanstd(bags.points[:, columns], axis=0)
                 row.append(model.familiarity(moved) <= 0.05)
             found.append(row)
         print_row(name, *(f"{share:.1%}" for share in np.hstack(found).mean(axis=1)))

@@ -81,6 +81,7 @@ def test_too_few_bags_for_the_coverage_is_said(model):
         fitted.predict_interval(bags, 90)
 
 
+@pytest.mark.filterwarnings("ignore:.*far from all training bags")
 def test_far_outside_the_training_range_the_std_is_about_the_labels_own(model):
     bags, y = mean_task([200] * 80)
     fitted = clone(model).fit(bags, y)

@@ -241,6 +241,7 @@ def histories(n_bags, seed):
         "x": rng.normal(risk, 0.3),
         "day": [date(2024, 5, 1) + timedelta(int(k)) for k in rng.integers(0, 9, len(bag))],
         "kind": np.resize(["a", "b"], len(bag)),
+        "visit": np.resize([1, 2], len(bag)),
         "note": [" ".join(words) for words in rng.choice(["ok", "late", "van", "red"], (len(bag), 5))],
     }
     return _rounded(pl.DataFrame(table | {"months": np.exp(2 - risk), "died": 1 * (bag % 4 > 0)}))
@@ -577,7 +578,7 @@ def added_cases():
             options={"as_of": "2024-06-01"},
         ),
         "added_nested": on_bags(
-            BagRegressor(effort="low", cv=2), "x", "histories", target="months", options={"within": "kind"}
+            BagRegressor(effort="low", cv=2), "x", "histories", target="months", options={"within": "visit"}
         ),
         "added_ridge_strata": on_bags(ridge(), "on", "shop_bags", target="sales"),
         "added_codes": on_bags(ridge(cv=splitters.LeavePOut(1)), "x code", integer_names=[7, 3], target="y"),

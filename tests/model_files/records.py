@@ -29,7 +29,8 @@ def items(table, layout):
 def features(table, layout):
     """X: the `columns` as rows or as `bags`, in a Polars frame, an array or a frame with `integer_names`."""
     if "options" in layout:  # Those of `labeled_bags`.
-        return bagwise.labeled_bags(table, "bag", None, layout["columns"], **layout["options"])[0]
+        with warnings.catch_warnings(action="ignore", category=bagwise.DataRepairWarning):
+            return bagwise.labeled_bags(table, "bag", None, layout["columns"], **layout["options"])[0]
     X = table.select(layout["columns"])
     if "integer_names" in layout:
         X = pd.DataFrame(dict(zip(layout["integer_names"], X.to_dict(as_series=False).values(), strict=True)))

@@ -109,7 +109,9 @@ class BlendedEstimator(ExplainMixin, FamiliarityMixin, BagEstimator):
         encoder = plan_encoder(statistics, sample, self._name, effort=effort, labelled=found.labelled)
         encoder = replace(encoder, representations=encoder.representations | found.learned)
         summaries = encoder.summarise(source, sample, self._name, False, self.n_jobs)
-        self.familiarity_ = fit_familiarity(statistics.profiles(summaries), data.validation)
+        self.familiarity_ = fit_familiarity(
+            statistics.profiles(summaries), statistics.profile_kinds, data.validation
+        )
         encoder, rows = encoder.fit_on(summaries)
         del summaries
         # Where the size itself predicts the label, a small bag is not a thinned large one.

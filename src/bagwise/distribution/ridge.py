@@ -173,7 +173,8 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
         self.target_shape_, self.weighted_ = data.y.shape[1:], sample.weights is not None
         held_out = solution.fit.held_out + correction
         trials = list(self._trials(data, problem, held_out))
-        self.familiarity_ = fit_familiarity(_as_profiles(trials[0].statistics), data.validation)
+        kinds = np.arange(2).repeat(trials[0].statistics.shape[1] // 2)
+        self.familiarity_ = fit_familiarity(_as_profiles(trials[0].statistics), kinds, data.validation)
         self.errors_, self.targets_ = fit_bag_errors(
             data, trials, data.validation.folds(), self.support, False, self.n_jobs
         )

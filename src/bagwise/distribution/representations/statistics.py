@@ -23,6 +23,7 @@ from bagwise.predictors.base import is_array, require
 # Ranks do not merge, so they come from a sample of each bag: of this many values in all, if it can be.
 _SAMPLE_CELLS, _FEWEST_POINTS, _MOST_POINTS = 2**24, 16, 8192
 _MOST_TWO_VALUED, _MOST_RARE = 10, 1000
+_STEADY = ("mean", "spread", "first decile", "median", "last decile")
 # Differences below this, in standard deviations of a column, may be rounding.
 _ROUNDING = 1e-6
 
@@ -140,10 +141,13 @@ class BagStatistics:
             [means, np.sqrt(variances), summaries.orders.reshape(len(means), -1), rare, np.log(sizes)]
         )
 
+    @cached_property
+    def profile_kinds(self) -> Ints:
+        return np.array([_STEADY.index(kind) for kind, _ in self._layout if kind in _STEADY])
+
     def profiles(self, summaries: Summaries) -> Floats:
         """The steadier statistics, in the units of the dense columns, and however far out they are."""
-        steady = ("mean", "spread", "first decile", "last decile")
-        return self._unscaled(summaries)[:, [kind in steady for kind, _ in self._layout]]
+        return self._unscaled(summaries)[:, [kind in _STEADY for kind, _ in self._layout]]
 
     def rows(self, summaries: Summaries) -> Floats:
         values = self._unscaled(summaries)[:, self.kept]

@@ -1,4 +1,4 @@
-"""Populations, survival and other parts of a cohort study: python -m benchmarks.cohorts DATA_DIR [SECTION ...]"""
+"""The parts of a cohort study: python -m benchmarks.cohorts DATA_DIR [SECTION ...]"""
 
 import sys
 import warnings

@@ -17,7 +17,7 @@ folder = Path(sys.argv[1], "bags")
 figure = Figure(figsize=(12, 7.5), layout="constrained")
 top, bottom = figure.subplots(2, 3)
 
-# Which glomeruli of a kidney biopsy tell a patient's age? A third of the patients are kept back, to test that.
+# Which glomeruli of a kidney biopsy tell a patient's age? A third are kept back, to test that.
 name = "kidney_glomeruli_age"
 bags, y = bagwise.read_bags(folder / f"{name}.points.parquet", "bag", "label", folder / f"{name}.labels.csv")
 new = np.arange(len(y)) % 3 == 0

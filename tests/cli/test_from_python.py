@@ -22,7 +22,8 @@ def test_bags_and_their_verdict_are_those_of_the_command(plots, bagwise_run, tmp
     result = bagwise.evaluate(bagwise.BagRegressor(), bags, y, folds=2)
 
     assert result.to_dict()["scores"] == said["scores"]
-    assert str(result).splitlines() == said["verdict"]
+    # Bags alone do not bring the other columns of the labels file.
+    assert str(result).splitlines() == [line for line in said["verdict"] if "'kind'" not in line]
 
 
 def test_rows_come_in_the_files_order_and_what_is_left_out_is_said(runs, caplog):

@@ -15,7 +15,7 @@ from bagwise.io.tables.formats.reader import read_sheet
 def test_bag_predictions_are_those_of_the_model_in_python(plots, bagwise_run):
     table = bagwise_run("predict", plots.model, plots.points, "--interval", "0.8").table
     model, bags = bagwise.load(plots.model), bagwise.Bags.from_rows(plots.point_table, by="plot")
-    assert table.columns == ["plot", "prediction", "std", "lower", "upper"]
+    assert table.columns == ["plot", "prediction", "std", "lower", "upper", "familiarity"]
     assert table["plot"].to_list() == sorted(plots.label_table["plot"])
     assert_allclose(table["prediction"], model.predict(bags), rtol=1e-5)
     assert_allclose(table["lower", "upper"], model.predict_interval(bags, 0.8), rtol=1e-5)
@@ -98,7 +98,14 @@ def test_classes_from_a_folder_of_fcs_files(plots, bagwise_run, tmp_path):
     plots.label_table.write_csv(folder / "labels.csv")
     assert "BagClassifier" in bagwise_run("fit", folder, "--target", "kind", "-o", tmp_path / "model").out
     table = bagwise_run("predict", tmp_path / "model", folder, "--keep", "kind").table
-    assert table.columns == ["plot", "kind", "prediction", "probability_even", "probability_rough"]
+    assert table.columns == [
+        "plot",
+        "kind",
+        "prediction",
+        "probability_even",
+        "probability_rough",
+        "familiarity",
+    ]
     assert (table["kind"] == table["prediction"]).mean() > 0.8
     alone = bagwise_run("predict", tmp_path / "model", folder / "p0.fcs").table
     assert alone["plot"][0] == "p0"

@@ -136,7 +136,7 @@ def labeled_bags(
         covariates=as_table(per_bag[covariates]).take(rows) if per_bag is not None and covariates else None,
     )
     if several and group is None:
-        bags.attach(groups=[key[:-1] for key in bags.ids.tolist()])
+        bags.attach(groups=[key[:-1] for key in plain_values(bags.ids)])
     moments = None if as_of is None else as_moments(as_of if cutoff is None else values_of(cutoff)[keep])
     bags, ys = bags if keep.all() else bags[keep], [y[keep] for y in ys]
     if moments is not None:

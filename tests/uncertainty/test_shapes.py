@@ -152,3 +152,10 @@ def test_several_targets_each_have_their_own_support():
     assert crps_scorer(model, bags, y) == pytest.approx(
         -np.mean([counts.crps(y[:, 0]), others.crps(y[:, 1])])
     )
+
+
+def test_a_few_amounts_among_many_zeros_keep_their_size():
+    rng = np.random.default_rng(0)
+    X, y = rng.random((300, 2)), np.r_[np.zeros(288), rng.uniform(4, 6, 12)]
+    d = MeanVarianceRegressor().fit(X, y).predict_distribution(rng.random((100, 2)))
+    assert_allclose(d.sf([[0, 2]]).mean(axis=0), 0.04, atol=0.012)

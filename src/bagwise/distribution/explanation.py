@@ -19,6 +19,8 @@ from bagwise.distribution.populations.finding import find_populations
 from bagwise.distribution.populations.result import Populations
 from bagwise.distribution.representations.points import size_cap
 
+# A model with more weight than this on the constant has learned nothing that points could drive.
+_IDLE = 0.9
 _SOME_BAGS, _SOME_POINTS = 300, 100_000
 
 
@@ -138,6 +140,8 @@ class ExplainMixin:
             with warnings.catch_warnings(action="ignore"):
                 return np.concatenate(self._point_scores(bags))[:, output]
 
+        if getattr(self, "members_", {}).get("constant", 0) > _IDLE:
+            predictions = np.zeros(predictions.shape)
         found = find_populations(source, self.encoder_, predictions[:, output], scores, labels)
         if classes is None:
             return found

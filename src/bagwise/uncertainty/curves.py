@@ -64,7 +64,7 @@ class Curves:
             values = np.where(
                 np.isin(values, support.below(support.masses)), np.nextafter(values, np.inf), values
             )
-        return support.nearest(values).clip(support.low, support.high)
+        return support.nearest(values).clip(support.low, support.high) + 0.0  # Not -0.0.
 
     def moments(self) -> Floats:
         """The mean and the standard deviation. Each segment is uniform, on the grid or off it."""

@@ -196,8 +196,10 @@ def fit_shape(held: Held, support: Support) -> Shape:
     shape = replace(shape, of_masses=_weigh_masses(held, members, support))
     rest = np.flatnonzero(~support.is_mass(held.y))
     n_independent = len(rest) / design_effect(rankdata(held.y - outlook.center), held.weights, held.units)
-    if (len(rest) if len(support.masses) else n_independent) >= _FEWEST:
+    # Beside point masses, the scaled error alone is no guide to the rest.
+    if len(rest) >= 3 if len(support.masses) else n_independent >= _FEWEST:
         held, members = held.take(rest), members.take(rest)
-        of_rest = _weigh_rest(held, members)
-        shape = replace(shape, of_rest=of_rest, pit=_fit_levels(held, members, of_rest, support))
+        shape = replace(shape, of_rest=_weigh_rest(held, members))
+        if len(rest) >= _FEWEST:
+            shape = replace(shape, pit=_fit_levels(held, members, shape.of_rest, support))
     return shape

@@ -76,6 +76,7 @@ def _add_data(parser: ArgumentParser) -> Any:
     add("--labels", metavar="FILE", type=Path, help="a table with a row per bag, joined by id or file name")
     add("--labels-sheet", metavar="NAME", help="the sheet with that table, in DATA or in --labels")
     add("--as-of", metavar="DATE", help="for events: the moment of the prediction, or a column of those")
+    add("--device", metavar="NAME", default="cpu", help="cpu (the default), or a GPU: cuda, cuda:1, ...")
     add("--weight", **_COLUMN, help="weights of the points in a bag, or of rows")
     return add
 

@@ -54,7 +54,7 @@ def prepare(request: Request, *, with_context: bool = False) -> tuple[Any, Study
     if not request.label():
         raise FileError("Name the label with one of --target, --repeats and --counts.")
     reading = Reading.open(request)
-    estimator = _estimator(reading)
+    estimator = request.on_device(_estimator(reading))
     study = for_fitting(reading.study(with_context=with_context))
     if isinstance(estimator, bagwise.BagRegressor) and study.y.ndim == 2:
         refuse_outcomes(pl.DataFrame(study.y, list(reading.label.columns), orient="row"))

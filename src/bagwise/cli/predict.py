@@ -80,6 +80,7 @@ def open_predictor(path: Path, request: Request, output: Path | None) -> Saved:
         raise FileError(
             f"{path} holds a {type(saved.model).__name__}, which predicts nothing. Use it from Python."
         )
+    request.on_device(saved.model)
     return saved
 
 

@@ -13,8 +13,9 @@ from bagwise.data.keys import as_keys
 from bagwise.data.labels import Lineage, check_length, check_order, item_name
 from bagwise.data.padding import empty_rows, without
 from bagwise.data.sampling import PointHash, are_sampled, representatives
-from bagwise.data.segments import merge_runs, offsets_of, ranges, split_evenly
+from bagwise.data.segments import in_blocks, merge_runs, offsets_of, ranges, split_evenly
 from bagwise.data.table import Table, as_table, since
+from bagwise.runtime.threads import thread_map
 
 # A piece that is summarised at once has at most this many values, points and bags.
 _PIECE_CELLS, _PIECE_POINTS, _PIECE_BAGS = 2**21, 2**16, 2**12
@@ -23,6 +24,13 @@ _PIECE_CELLS, _PIECE_POINTS, _PIECE_BAGS = 2**21, 2**16, 2**12
 def _padding(table: Table) -> Bools:
     """A table has no need to pad, so NaN in its only column is a point whose value is missing."""
     return empty_rows(table.values) if len(table.columns) > 1 else np.zeros(len(table), bool)
+
+
+def all_finite(values: Floats) -> bool:
+    """By the extremes, which need no second array."""
+    blocks = in_blocks(values, max(1, _PIECE_CELLS // max(1, values.shape[1])))
+    ends = thread_map(lambda part: (part.min(initial=0), part.max(initial=0)), blocks, None)
+    return bool(np.isfinite(ends).all())
 
 
 class Bags:
@@ -152,9 +160,7 @@ class Bags:
         self.rows = rows
         # Where these are samples or pieces, the whole bags' `latest_dates`.
         self.whole_latest: Floats | None = None
-        # The extremes are finite far more often than not, and need no second array.
-        suspect = not np.isfinite([self.points.min(initial=0), self.points.max(initial=0)]).all()
-        if suspect and np.isinf(self.points).any():
+        if not all_finite(self.points) and np.isinf(self.points).any():
             point, column = np.argwhere(np.isinf(self.points))[0]
             raise ValueError(
                 f"Column {table.names[column]!r} of {self.owner_of(point)} has an infinite value. "
@@ -326,10 +332,15 @@ class Bags:
             part.weights[drawn] = 1 / n_points
         return part
 
-    def summarise(self, summary: Callable[["Bags"], Floats], n_jobs: int | None = None) -> Floats:
-        """A row per bag, merged from the weighted means that `summary` gives for pieces of bags."""
+    def summarise(
+        self, summary: Callable[["Bags"], Floats], n_jobs: int | None = None, *, room: int = 1
+    ) -> Floats:
+        """A row per bag, merged from the weighted means that `summary` gives for pieces of bags.
+
+        The pieces are `room` times their usual size.
+        """
         most = min(_PIECE_POINTS, max(256, _PIECE_CELLS // max(1, self.width)))
-        runs = split_evenly(self.offsets, min(most, max(4096, len(self.points) // 24)), _PIECE_BAGS)
+        runs = split_evenly(self.offsets, room * min(most, max(4096, len(self.points) // 24)), _PIECE_BAGS)
         latest = self.latest_dates()
 
         def of_run(bags: slice, cuts: Ints) -> Floats | None:

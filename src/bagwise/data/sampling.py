@@ -15,6 +15,7 @@ from bagwise.data.loops import contiguous
 from bagwise.data.segments import offsets_of, ranges
 from bagwise.data.table import Column
 from bagwise.runtime.compiled import compiled
+from bagwise.runtime.threads import thread_map
 
 KEY_BITS = 48
 # Bags are sorted together, about this many points at a time, with their number in the keys' free bits.
@@ -107,7 +108,8 @@ def representatives(
     """The rows of n points from each of these bags, in rising order: shape (n_bags, n)."""
     chosen = np.empty((len(sizes), n), np.int64)
     cuts = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // _RUN_POINTS, prepend=-1, append=-1))
-    for run in map(slice, cuts[:-1], cuts[1:]):
+
+    def choose(run: slice) -> None:
         rows, offsets = ranges(starts[run], sizes[run]), offsets_of(sizes[run])
         adjacent = rows[-1] - rows[0] == len(rows) - 1
         keys = hashed(points[rows[0] : rows[-1] + 1] if adjacent else points.take(rows, axis=0))
@@ -120,4 +122,6 @@ def representatives(
             steps = passed[offsets[:-1], None] + steps_through(np.diff(passed[offsets]), n)
             picks = np.searchsorted(passed[1:], steps, side="right")
         chosen[run] = np.sort(rows[picks], axis=1)
+
+    thread_map(choose, map(slice, cuts[:-1], cuts[1:]), None)
     return chosen

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bagwise.data.arrays import Bools, Floats
-from bagwise.data.loops import contiguous, rescale
+from bagwise.data.loops import rescaled
 
 _MAX_SKEWNESS = 2.5
 _MAX_KURTOSIS = 15.0
@@ -35,10 +35,8 @@ class Scaling:
     def apply(self, values: Floats) -> Floats:
         if values.shape[1] != len(self.center):
             raise ValueError(f"Expected {len(self.center)} columns to scale, not {values.shape[1]}.")
-        scaled = np.empty(values.shape, values.dtype)
-        tamed = _tamed(values, self.pivot, self.width) if self.width.any() else contiguous(values)
-        rescale(tamed, self.center, self.factor, self.fill, self.bound, scaled)
-        return scaled
+        tamed = _tamed(values, self.pivot, self.width) if self.width.any() else values
+        return rescaled(tamed, self.center, self.factor, self.fill, self.bound, values.dtype)
 
 
 def fit_scaling(values: Floats, weights: Floats | None, in_own_units: Bools) -> Scaling:

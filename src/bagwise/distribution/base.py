@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 
 from bagwise.data.arrays import Array
 from bagwise.data.encoder import Encoder
+from bagwise.runtime.devices import Device, as_device
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -21,6 +22,7 @@ class BagEstimator(BaseEstimator):
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
 
     encoder_: Encoder
+    device: Any = "cpu"
 
     @property
     def n_features_in_(self) -> int:
@@ -36,6 +38,18 @@ class BagEstimator(BaseEstimator):
     def _name(self) -> str:
         return type(self).__name__
 
+    @property
+    def _device(self) -> Device:
+        return as_device(self.device)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A fitted model that is unpickled where its GPU is missing predicts on the CPU."""
+        super().__setstate__(state)
+        try:
+            as_device(self.device)
+        except (ImportError, ValueError):
+            self.device = "cpu" if "encoder_" in state else self.device
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = tags.input_tags.allow_nan = True
@@ -48,6 +62,7 @@ def all_or_nothing(fit: Method) -> Method:
 
     @wraps(fit)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        as_device(getattr(self, "device", None))
         draft = copy.copy(self)
         draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         fit(draft, *args, **kwargs)

@@ -81,7 +81,7 @@ class BlendedEstimator(ExplainMixin, FamiliarityMixin, BagEstimator):
     def _profiles(self, X: Any) -> Floats:
         encoder = BagEncoder(self.stacks_[0].encoder.statistics)
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-            blocks = encoder.in_blocks(self._staged(X), self._name, self.n_jobs)
+            blocks = encoder.in_blocks(self._staged(X), self._name, self.n_jobs, self._device)
             return np.vstack([encoder.statistics.profiles(each) for each in blocks])
 
     @one_blas_thread()
@@ -97,7 +97,7 @@ class BlendedEstimator(ExplainMixin, FamiliarityMixin, BagEstimator):
         )
         report(self.verbose, f"Summarising {n:,} bags of {source.sizes.sum():,} points")
         statistics, sample = plan_statistics(source, seed, y=y, weights=weights)
-        survey = Survey(source, statistics, sample, task, self._name)
+        survey = Survey(source, statistics, sample, task, self._name, self._device)
         found, some, positions = survey.findings(task, may_be_total), survey.some, survey.positions
         del survey  # Its examples take much room.
         self.totals_ = found.totals
@@ -108,7 +108,7 @@ class BlendedEstimator(ExplainMixin, FamiliarityMixin, BagEstimator):
             statistics = replace(statistics, encoder=replace(statistics.encoder, bag_sizes=()))
         encoder = plan_encoder(statistics, sample, self._name, effort=effort, labelled=found.labelled)
         encoder = replace(encoder, representations=encoder.representations | found.learned)
-        summaries = encoder.summarise(source, sample, self._name, False, self.n_jobs)
+        summaries = encoder.summarise(source, sample, self._name, False, self.n_jobs, self._device)
         self.familiarity_ = fit_familiarity(
             statistics.profiles(summaries), statistics.profile_kinds, data.validation
         )
@@ -137,7 +137,9 @@ class BlendedEstimator(ExplainMixin, FamiliarityMixin, BagEstimator):
 
     def _fit_bracket(self, top: StackFit, bracket: Bracket) -> StackFit:
         report(self.verbose, f"Fitting for bags of {bracket.bags.sizes.max():,} points")
-        encoder, rows = top.stack.encoder.fit(bracket.bags, bracket.bags, self._name, self.n_jobs)
+        encoder, rows = top.stack.encoder.fit(
+            bracket.bags, bracket.bags, self._name, self.n_jobs, self._device
+        )
         task = replace(top.task.take(bracket.origins, encoder.features(rows)), effort=top.task.effort / 2)
         idle = [
             name for name, share in top.ensemble.shares.items() if share < _EARNED and name not in _ALWAYS
@@ -148,7 +150,7 @@ class BlendedEstimator(ExplainMixin, FamiliarityMixin, BagEstimator):
     def _votes(self, source: BagSource) -> Iterator[tuple[int, Ints, Floats, Floats]]:
         """A bracket, some bags that have weight on it, their rows, and its members' votes."""
         start, n_far, encoder = 0, 0, self.stacks_[0].encoder
-        for summaries in encoder.in_blocks(source, self._name, self.n_jobs):
+        for summaries in encoder.in_blocks(source, self._name, self.n_jobs, self._device):
             # A smaller bag's statistics are further out by chance.
             if self.familiarity_ is not None and len(
                 large := np.flatnonzero(summaries.sizes >= self.ladder_[0])

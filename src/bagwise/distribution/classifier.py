@@ -34,6 +34,8 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
     random_state : int, generator or None
     n_jobs : int, optional
         Threads; by default, as many as BLAS may use.
+    device : {"cpu", "cuda", "cuda:1", ...}
+        Where the work on points runs. A GPU needs the extra `gpu`.
     verbose : bool
 
     Attributes
@@ -64,6 +66,7 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
+        device: Any = "cpu",
         verbose: bool = False,
     ) -> None:
         self.class_weight = class_weight
@@ -71,6 +74,7 @@ class BagClassifier(ClassifierMixin, BlendedEstimator):
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
         self.verbose = verbose
 
     @all_or_nothing

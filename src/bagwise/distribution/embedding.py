@@ -40,6 +40,8 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstima
     random_state : int, generator or None
     n_jobs : int, optional
         Threads; by default, as many as BLAS may use.
+    device : {"cpu", "cuda", "cuda:1", ...}
+        Where the work on points runs. A GPU needs the extra `gpu`.
     verbose : bool
 
     Attributes
@@ -67,6 +69,7 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstima
         *,
         random_state: Any = 0,
         n_jobs: int | None = None,
+        device: Any = "cpu",
         verbose: bool = False,
     ) -> None:
         self.kernel = kernel
@@ -76,6 +79,7 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstima
         self.scale = scale
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
         self.verbose = verbose
 
     @all_or_nothing
@@ -105,7 +109,13 @@ class MeanEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BagEstima
         check_is_fitted(self)
         features, n_jobs = self.map_, self.n_jobs
         return summarise_dense(
-            as_source(X), self.encoder_, lambda sets: features.embed(sets, n_jobs), self._name, True, n_jobs
+            as_source(X),
+            self.encoder_,
+            lambda sets: features.embed(sets, n_jobs),
+            self._name,
+            True,
+            n_jobs,
+            self._device,
         )
 
     @property

@@ -46,6 +46,8 @@ class BagRegressor(MultiOutputMixin, BagForecaster, RegressorMixin, BlendedEstim
     random_state : int, generator or None
     n_jobs : int, optional
         Threads; by default, as many as BLAS may use.
+    device : {"cpu", "cuda", "cuda:1", ...}
+        Where the work on points runs. A GPU needs the extra `gpu`.
     verbose : bool
 
     Attributes
@@ -87,6 +89,7 @@ class BagRegressor(MultiOutputMixin, BagForecaster, RegressorMixin, BlendedEstim
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
+        device: Any = "cpu",
         verbose: bool = False,
     ) -> None:
         self.loss = loss
@@ -95,6 +98,7 @@ class BagRegressor(MultiOutputMixin, BagForecaster, RegressorMixin, BlendedEstim
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
         self.verbose = verbose
 
     @all_or_nothing

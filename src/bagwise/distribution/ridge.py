@@ -81,6 +81,8 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
     random_state : int, generator or None
     n_jobs : int, optional
         Threads; by default, as many as BLAS may use.
+    device : {"cpu", "cuda", "cuda:1", ...}
+        Where the work on points runs. A GPU needs the extra `gpu`.
     verbose : bool
 
     Attributes
@@ -117,6 +119,7 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
+        device: Any = "cpu",
         verbose: bool = False,
     ) -> None:
         self.kernel = kernel
@@ -132,6 +135,7 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
         self.verbose = verbose
 
     @all_or_nothing
@@ -198,13 +202,13 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
             def mean_score(sets: PointSets) -> Floats:
                 return linear.predict(inner.embed(sets, n_jobs))
 
-            return summarise_dense(source, self.encoder_, mean_score, self._name, warn, n_jobs)
+            return summarise_dense(source, self.encoder_, mean_score, self._name, warn, n_jobs, self._device)
         if self.solver_ == "features":
             return RadialExpansion(self.outer_, self.linear_).predict(self._embed(source, warn))
         assert isinstance(self.inner_, ExactProducts)
         cap = max(_OWN_POINTS, int(self.inner_.references.sizes.max()))
         parts = (
-            dense_sets(self.encoder_, b, self._name, warn)
+            dense_sets(self.encoder_, b, self._name, warn, self._device)
             for b in in_memory(source, cap, self.encoder_.names)
         )
         blocks = (sets.take(rows) for sets in parts for rows in in_blocks(np.arange(len(sets)), _BLOCK))
@@ -216,7 +220,7 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
         for bags in in_memory(as_source(X)):
             sets = dense_sets(self.encoder_, bags, self._name, warn=True)
             if self.outer_ is None:
-                singles = map(PointSets.singles, in_blocks(sets.points, 8192))
+                singles = map(PointSets.singles, map(self._device.put, in_blocks(sets.points, 8192)))
                 flat = np.vstack([self.linear_.predict(self.inner_.embed(s, self.n_jobs)) for s in singles])
                 scores += np.split(flat, sets.offsets[1:-1])
             else:
@@ -248,7 +252,7 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
         def moments(sets: PointSets) -> Floats:
             return np.hstack([sets.means(), sets.around(np.square(sets.points.clip(-1e15, 1e15))).means()])
 
-        return summarise_dense(source, self.encoder_, moments, self._name, False, self.n_jobs)
+        return summarise_dense(source, self.encoder_, moments, self._name, False, self.n_jobs, self._device)
 
     def _profiles(self, X: Any) -> Floats:
         return _as_profiles(self._moments(as_source(X)))
@@ -284,6 +288,7 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
             n_components=int(np.ceil(check_positive(self.n_components, "n_components"))),
             seed=data.seed,
             n_jobs=self.n_jobs,
+            device=self._device,
         )
 
     def _choose_bandwidth(self, problem: solvers.Problem, source: BagSource, points: Floats) -> solvers.Tuned:
@@ -300,14 +305,16 @@ class DistributionRidge(MultiOutputMixin, BagForecaster, RegressorMixin, Explain
         def fit(bandwidth: float) -> RidgeFit:
             if self.solver_ == "exact" and work <= solvers.TUNING_WORK:
                 return part.solve(part.gram(bandwidth, sets), is_gram=True).fit
-            return part.solve(part.features(bandwidth, points).embed(sets, self.n_jobs), False).fit
+            return part.solve(
+                part.features(bandwidth, points).embed(sets.on(self._device), self.n_jobs), False
+            ).fit
 
         return problem.best_multiple(typical_bandwidth(problem.kernel, points), fit, step=2)
 
     def _embed(self, source: BagSource, warn: bool) -> Floats:
         inner, n_jobs = self.inner_, self.n_jobs
         return summarise_dense(
-            source, self.encoder_, lambda s: inner.embed(s, n_jobs), self._name, warn, n_jobs
+            source, self.encoder_, lambda s: inner.embed(s, n_jobs), self._name, warn, n_jobs, self._device
         )
 
     def _own(self, sets: PointSets) -> Floats:

@@ -17,6 +17,7 @@ from bagwise.learners.crossfit import HoldOut, sum_of_others
 from bagwise.learners.linear.kernel_ridge import fit_kernel_ridge
 from bagwise.learners.linear.ridge import RidgeFit, fit_ridge
 from bagwise.predictors.kernels import RadialBasis
+from bagwise.runtime.devices import HOST, Device
 
 # "auto" stays exact up to this many bags, and this much work: pairs of points times (20 + columns).
 _AUTO_BAGS, _AUTO_WORK = 2000, 1e10
@@ -81,6 +82,7 @@ class Problem:
     n_components: int
     seed: int
     n_jobs: int | None
+    device: Device = HOST
 
     def subset(self, kept: Ints) -> "Problem":
         hold_out = self.hold_out.subset(kept, len(self.y))
@@ -94,7 +96,7 @@ class Problem:
         return feature_map(self.kernel, bandwidth, points, self.n_components, self.seed, self.kernel.radial)
 
     def gram(self, bandwidth: float, sets: PointSets) -> Floats:
-        return SetKernel(self.kernel, bandwidth).between(sets, n_jobs=self.n_jobs)
+        return SetKernel(self.kernel, bandwidth).between(sets, n_jobs=self.n_jobs, device=self.device)
 
     def solve(self, inner: Floats, is_gram: bool) -> Solution:
         """Fit on the bags' Gram matrix, or on their features."""

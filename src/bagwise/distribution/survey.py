@@ -21,6 +21,7 @@ from bagwise.distribution.totals import Totals, amounts, error_as_total
 from bagwise.learners.crossfit import HoldOut, standardize, unit_weights
 from bagwise.learners.linear.ridge import fit_ridge
 from bagwise.learners.task import Task
+from bagwise.runtime.devices import HOST, Device
 
 # Columns are screened, and brackets are fitted, on at most this many bags and values.
 _SOME_BAGS, _SOME_CELLS = 2000, 2**20
@@ -47,13 +48,20 @@ class Survey:
     """`some` of the bags, at these `positions`, with their statistics; and examples for set functions."""
 
     def __init__(
-        self, source: BagSource, statistics: BagStatistics, sample: Bags, task: Task, owner: str
+        self,
+        source: BagSource,
+        statistics: BagStatistics,
+        sample: Bags,
+        task: Task,
+        owner: str,
+        device: Device = HOST,
     ) -> None:
+        self.device = device
         self.source, self.statistics, self.owner, n = source, statistics, owner, len(source)
         self.positions = spread_positions(n, _SOME_BAGS, task.seed)
         self.some = sample if len(self.positions) == n else sample.take(self.positions)
         self.hold_out = HoldOut.of(task.validation).subset(self.positions, n)
-        encoder, self.rows = BagEncoder(statistics).fit(self.some, self.some, owner, 1)
+        encoder, self.rows = BagEncoder(statistics).fit(self.some, self.some, owner, task.n_jobs, device)
         self.size = encoder.statistics.of_kind("log size")
         self.rows[:, self.size] = 0
         self.means = self.rows[:, encoder.statistics.of_kind("mean", "untamed mean", "spread", "share")]
@@ -122,7 +130,7 @@ class Survey:
         enough = fewest_trained >= 2 and _FEWEST_BAGS <= n_bags < len(self.sets.points)
         found, held_out = dict[str, SetFunction](), examples.y[:, :0]
         if enough and n_outputs <= _MOST_OUTPUTS:
-            found, held_out = learn(examples, task.n_jobs)
+            found, held_out = learn(examples, task.n_jobs, self.device)
         cap = size_cap(self.some.sizes, _SOME_CELLS // len(encoder.dense_sources))
         sets = dense_sets(encoder, self.some.sample(cap, task.seed), self.owner)
         y, weights = task.y[self.positions], task.weights[self.positions]

@@ -69,7 +69,7 @@ class BagSurvival(BlendedEstimator):
 
     Parameters
     ----------
-    effort, cv, random_state, n_jobs, verbose
+    effort, cv, random_state, n_jobs, device, verbose
         As for `BagRegressor`.
 
     Attributes
@@ -100,12 +100,14 @@ class BagSurvival(BlendedEstimator):
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
+        device: Any = "cpu",
         verbose: bool = False,
     ) -> None:
         self.effort = effort
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.device = device
         self.verbose = verbose
 
     @all_or_nothing

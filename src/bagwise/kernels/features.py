@@ -7,12 +7,13 @@ import numpy as np
 from scipy.spatial.distance import pdist
 
 from bagwise.data.arrays import Floats, Ints
-from bagwise.data.loops import contiguous, rescale
+from bagwise.data.loops import rescaled
 from bagwise.data.segments import merge_runs, split_evenly
 from bagwise.kernels import loops
 from bagwise.kernels.formulas import Kernel
 from bagwise.kernels.gram import SetKernel
 from bagwise.kernels.runs import PointSets, Run
+from bagwise.runtime.devices import HOST, device_of
 
 # Beyond this, float32 phases are whole numbers of turns and carry no information.
 _MAX_TURNS = 1e5
@@ -40,16 +41,28 @@ class FourierMap:
         if sets.points.shape[1] != d:
             raise ValueError(f"These features are for {d} columns, not {sets.points.shape[1]}.")
 
+        device = device_of(sets.points)
+
         def of_run(bags: slice, cuts: Ints) -> Floats:
             run = Run(sets, bags, cuts)
-            points, sums = np.empty(run.points.shape, np.float32), np.zeros((len(run), 2 * n))
-            rescale(contiguous(run.points), *scaling, points)
-            buffer = np.empty((min(height, len(points)), n), np.float32)
-            loops.fourier_block(points, run.weights, run.bag_of, frequencies, buffer, sums)
+            points = rescaled(run.points, *scaling, np.float32)
+            if device == HOST:
+                sums, buffer = (
+                    np.zeros((len(run), 2 * n)),
+                    np.empty((min(height, len(points)), n), np.float32),
+                )
+                loops.fourier_block(points, run.weights, run.bag_of, frequencies, buffer, sums)
+            else:
+                from bagwise.kernels.tiles import fourier_sums
+
+                sums = fourier_sums(points, run, frequencies)
             return (sums * np.sqrt(2 / self.n_components)).astype(np.float32)
 
-        runs = split_evenly(sets.offsets, min(16384, max(256, 2**19 // d)), max(1, 2**16 // n))
-        means = merge_runs(of_run, runs, sets.offsets, n_jobs)
+        room = 1 if device == HOST else 4 * device.room
+        runs = split_evenly(
+            sets.offsets, min(16384, max(256, 2**19 // d)) * room, min(2**14, max(1, 2**16 // n) * room)
+        )
+        means = merge_runs(of_run, runs, sets.offsets, n_jobs if device == HOST else 1)
         if self.n_components % 2:  # One feature, cos + sin, stands in for the last pair without bias.
             means[:, n - 1] = (means[:, n - 1] + means[:, -1]) / np.sqrt(2)
         return means[:, : self.n_components]

@@ -16,8 +16,11 @@ from bagwise.kernels import loops
 class Kernel:
     """A kernel between points: one of the compiled formulas, and its shape s."""
 
-    formula: ClassVar[int]
     radial: ClassVar[bool] = True
+
+    @property
+    def formula(self) -> int:
+        raise NotImplementedError
 
     @property
     def s(self) -> float:
@@ -63,7 +66,7 @@ class Exponential(Kernel):
 class Matern32(Kernel):
     """(1 + √3·r) exp(-√3·r)."""
 
-    formula = loops.MATERN32
+    formula, s = loops.MATERN, 3.0
 
     def draw_precisions(self, rng: np.random.Generator, n: int) -> Floats:
         return 3 / rng.chisquare(3, n)
@@ -73,7 +76,7 @@ class Matern32(Kernel):
 class Matern52(Kernel):
     """(1 + √5·r + 5r²/3) exp(-√5·r)."""
 
-    formula = loops.MATERN52
+    formula, s = loops.MATERN, 5.0
 
     def draw_precisions(self, rng: np.random.Generator, n: int) -> Floats:
         return 5 / rng.chisquare(5, n)
@@ -91,7 +94,10 @@ class GeneralizedT(Kernel):
     """
 
     shape: float = 1.0
-    formula = loops.GENERALIZED_T
+
+    @property
+    def formula(self) -> int:
+        return {2.0: loops.CAUCHY, 1.0: loops.LINEAR_T}.get(self.shape, loops.GENERALIZED_T)
 
     def __post_init__(self) -> None:
         if not 0 < self.shape <= 2:
@@ -117,7 +123,10 @@ class RationalQuadratic(Kernel):
     """(1 + r² / (2·shape))^-shape, for a positive shape."""
 
     shape: float = 2.0
-    formula = loops.RATIONAL
+
+    @property
+    def formula(self) -> int:
+        return {0.5: loops.MULTIQUADRIC, 2.0: loops.SQUARED_CAUCHY}.get(self.shape, loops.RATIONAL)
 
     def __post_init__(self) -> None:
         if not 0 < self.shape < np.inf:
@@ -132,8 +141,11 @@ class Polynomial(Kernel):
     """(1 + ⟨a, b⟩ / bandwidth²)^shape, for a whole shape of 1 or more."""
 
     shape: int = 2
-    formula = loops.POLYNOMIAL
     radial = False
+
+    @property
+    def formula(self) -> int:
+        return loops.LOW_POLYNOMIAL if self.shape <= 4 else loops.POLYNOMIAL
 
     def __post_init__(self) -> None:
         if self.shape < 1 or self.shape % 1:

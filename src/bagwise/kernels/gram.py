@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from bagwise.data.arrays import Array, Floats
-from bagwise.data.bags import Bags
+from bagwise.data.bags import Bags, all_finite
 from bagwise.data.encoder import listed
 from bagwise.kernels import loops
 from bagwise.kernels.formulas import DotProduct, Kernel, as_kernel, check_positive
 from bagwise.kernels.runs import PointSets, Run
+from bagwise.runtime.devices import HOST, Device, as_device, device_of
 from bagwise.runtime.threads import thread_map
 
 _RUN_POINTS, _RUN_CELLS, _RUN_BAGS = 2048, 2**19, 512
+# Up to this many values stay on a device. More are sent for each block.
+_RESIDENT_CELLS = 2**28
 # Up to this many columns, differences are quicker than a matrix product.
 _FEW_COLUMNS = 32
 
@@ -26,6 +29,7 @@ def set_kernel(
     bandwidth: float = 1.0,
     dtype: Any = None,
     n_jobs: int | None = None,
+    device: Any = "cpu",
 ) -> Floats:
     """The weighted mean of a point kernel over all pairs of points, for each pair of bags.
 
@@ -43,6 +47,8 @@ def set_kernel(
         The working precision; by default, the input's.
     n_jobs : int, optional
         Threads; by default, as many as BLAS may use.
+    device : {"cpu", "cuda", "cuda:1", ...}
+        Where the work on points runs. A GPU needs the extra `gpu`.
 
     Returns
     -------
@@ -53,6 +59,7 @@ def set_kernel(
     >>> set_kernel([[[0.0], [2.0]]], [[[0.0]], [[1.0]]], kernel="cauchy")
     array([[0.6, 0.5]])
     """
+    place = as_device(device)
     a, a_names = _numeric(A)
     b = None
     if B is not None:
@@ -68,7 +75,8 @@ def set_kernel(
             )
     if dtype is not None and np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype!r}.")
-    return SetKernel(as_kernel(kernel), check_positive(bandwidth, "bandwidth")).between(a, b, dtype, n_jobs)
+    between = SetKernel(as_kernel(kernel), check_positive(bandwidth, "bandwidth")).between
+    return between(a, b, dtype, n_jobs, place)
 
 
 def _numeric(bags: Any) -> tuple[PointSets, list[str] | None]:
@@ -79,7 +87,7 @@ def _numeric(bags: Any) -> tuple[PointSets, list[str] | None]:
         raise ValueError(f"Column {other[0]!r} is not numeric. {remedy}")
     if not table.columns:
         raise ValueError("The points have no columns: give them at least one.")
-    if np.isnan(table.values.min()):
+    if not all_finite(table.values):
         point, column = np.argwhere(np.isnan(table.values))[0]
         raise ValueError(
             f"Column {table.names[column]!r} of {bags.owner_of(point)} has a gap (NaN). {remedy}"
@@ -95,13 +103,18 @@ class SetKernel:
     bandwidth: float
 
     def between(
-        self, a: PointSets, b: PointSets | None = None, dtype: Any = None, n_jobs: int | None = None
+        self,
+        a: PointSets,
+        b: PointSets | None = None,
+        dtype: Any = None,
+        n_jobs: int | None = None,
+        device: Device | None = None,
     ) -> Floats:
-        """K for each bag of `a` with each of `b`; without `b`, with each other."""
-        other = a if b is None else b
+        """K for each bag of `a` with each of `b`; without `b`, with each other. By default, where `a` is."""
+        other, device = a if b is None else b, device or device_of(a.points)
         if a.points.shape[1] != other.points.shape[1]:
             raise ValueError("Both sides of a set kernel need the same columns.")
-        dtype = np.dtype(np.result_type(a.points, other.points) if dtype is None else dtype)
+        dtype = np.dtype(np.result_type(a.points.dtype, other.points.dtype) if dtype is None else dtype)
         if isinstance(self.kernel, DotProduct):
             left = (a.means() / self.bandwidth).astype(dtype)
             with np.errstate(over="ignore", invalid="ignore"):
@@ -110,9 +123,11 @@ class SetKernel:
                 )
         # The loops run along the second side, which is slow where that is short.
         if len(a.points) > len(other.points) and len(other.points) < 256:
-            return self.between(other, a, dtype, n_jobs).T
+            return self.between(other, a, dtype, n_jobs, device).T
         gram = np.empty((len(a), len(other)), dtype)
-        self._fill(gram, a, b, n_jobs)
+        if device != HOST and a.points.size + other.points.size < _RESIDENT_CELLS:
+            a, b = a.on(device), None if b is None else b.on(device)
+        self._fill(gram, a, b, n_jobs if device == HOST else 1, device)
         return self._finite(gram)
 
     def own(self, sets: PointSets, n_jobs: int | None = None) -> Floats:
@@ -120,24 +135,28 @@ class SetKernel:
         if isinstance(self.kernel, DotProduct):
             return ((sets.means() / self.bandwidth) ** 2).sum(axis=1)
 
+        device = device_of(sets.points)
+
         def of_run(run: Run) -> Floats:
             if run.whole:
-                return self._block(run, run, loops.OWN_PAIRS, sets.points.dtype).diagonal().copy()
+                return self._block(run, run, loops.OWN_PAIRS, sets.points.dtype, device).diagonal().copy()
             return self.between(sets.take(np.array([run.bags.start])))[0]
 
-        runs = [run for run in _runs(sets) if run.cuts[0] == sets.offsets[run.bags.start]]
-        return np.concatenate(thread_map(of_run, runs, n_jobs), dtype=float)
+        runs = [run for run in _runs(sets, device) if run.cuts[0] == sets.offsets[run.bags.start]]
+        return np.concatenate(thread_map(of_run, runs, n_jobs if device == HOST else 1), dtype=float)
 
-    def _fill(self, gram: Floats, a: PointSets, b: PointSets | None, n_jobs: int | None) -> None:
-        a_runs = _runs(a)
-        b_runs = a_runs if b is None else _runs(b)
+    def _fill(
+        self, gram: Floats, a: PointSets, b: PointSets | None, n_jobs: int | None, device: Device
+    ) -> None:
+        a_runs = _runs(a, device)
+        b_runs = a_runs if b is None else _runs(b, device)
 
         def work(task: tuple[int, range]) -> dict[tuple[int, int], Floats]:
             """Stores the blocks between whole bags, and returns the partial sums of the rest."""
             left, partial = a_runs[task[0]], dict[tuple[int, int], Floats]()
             for right in (b_runs[j] for j in task[1]):
                 block = self._block(
-                    left, right, loops.UPPER_PAIRS if left is right else loops.ALL_PAIRS, gram.dtype
+                    left, right, loops.UPPER_PAIRS if left is right else loops.ALL_PAIRS, gram.dtype, device
                 )
                 if b is None and left is not right and left.bags == right.bags:
                     block *= 2
@@ -161,9 +180,13 @@ class SetKernel:
         for (row, column), block in totals.items():
             loops.store_block(block, row, column, b is None, gram)
 
-    def _block(self, a: Run, b: Run, pairs: int, dtype: np.dtype) -> Floats:
+    def _block(self, a: Run, b: Run, pairs: int, dtype: np.dtype, device: Device) -> Floats:
         """Weighted sums of the kernel between two runs, in float64."""
         kernel, scale, d = self.kernel, 1 / self.bandwidth, a.points.shape[1]
+        if device != HOST:
+            from bagwise.kernels.tiles import kernel_block
+
+            return kernel_block(kernel, scale, a, b, pairs, dtype, device.name)
         # Centring in float64, before any cast, keeps the precision of points that lie far from the origin.
         center = (
             a.points[:: -(-len(a.points) // 16)].mean(axis=0, dtype=float) if kernel.radial else np.zeros(d)
@@ -195,8 +218,9 @@ class SetKernel:
         return gram
 
 
-def _runs(sets: PointSets) -> list[Run]:
-    return sets.runs(min(_RUN_POINTS, max(32, _RUN_CELLS // sets.points.shape[1])), _RUN_BAGS)
+def _runs(sets: PointSets, device: Device) -> list[Run]:
+    n_points = min(_RUN_POINTS, max(32, _RUN_CELLS // sets.points.shape[1]))
+    return sets.runs(n_points * (1 if device == HOST else 2 * device.room), _RUN_BAGS)
 
 
 def _prepared(run: Run, center: Floats, scale: float, left: bool, dtype: np.dtype) -> tuple[Array, ...]:

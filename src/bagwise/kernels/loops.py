@@ -6,6 +6,8 @@ Every loop serves both precisions: constants take the type of the data, so that 
 
 import math
 from collections.abc import Callable
+from math import cos, floor, sqrt
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,11 @@ from numpy.polynomial import Chebyshev, Polynomial
 from bagwise.data.arrays import Floats, Ints
 from bagwise.runtime.compiled import compiled
 
-GAUSSIAN, EXPONENTIAL, GENERALIZED_T, RATIONAL, MATERN32, MATERN52, POLYNOMIAL = range(7)
+GAUSSIAN, EXPONENTIAL, CAUCHY, LINEAR_T, GENERALIZED_T, MULTIQUADRIC, SQUARED_CAUCHY, RATIONAL = range(8)
+MATERN, LOW_POLYNOMIAL, POLYNOMIAL, WAVE = range(8, 12)
 ALL_PAIRS, UPPER_PAIRS, OWN_PAIRS = range(3)
 
-_LOG2_E = 1 / math.log(2)
+_LOG2_E, _TURN = 1 / math.log(2), 2 * math.pi
 # Pairs closer than this share of the first point's squared norm are recomputed from differences.
 _NEAR = 0.02
 # Terms summed in the working precision before they move to a float64 total.
@@ -107,60 +110,123 @@ def _cos_pi(builder: Any, t: Any, _bits: int) -> Any:
     return _horner(builder, builder.fmul(t, t), _COSINE)
 
 
-# The formulas.
+# The formulas, of a squared distance or an inner product x and a shape s. `real` gives a number x's type.
+# They use only what `with_primitives` can replace, as PyTorch and Triton run them too.
+
+
+@compiled
+def _gaussian(x: Any, s: Any, real: Any) -> Any:
+    return _exp2(real(-0.5 * _LOG2_E) * x)
+
+
+@compiled
+def _exponential(x: Any, s: Any, real: Any) -> Any:
+    return _exp2(real(-_LOG2_E) * sqrt(abs(x)))
+
+
+@compiled
+def _cauchy(x: Any, s: Any, real: Any) -> Any:
+    return real(1.0) / (real(1.0) + x)
+
+
+@compiled
+def _linear_t(x: Any, s: Any, real: Any) -> Any:
+    return real(1.0) / (real(1.0) + sqrt(abs(x)))
+
+
+@compiled
+def _generalized_t(x: Any, s: Any, real: Any) -> Any:
+    return real(1.0) / (real(1.0) + _exp2(real(0.5) * s * _log2(abs(x))) * real(x > 0))
+
+
+@compiled
+def _multiquadric(x: Any, s: Any, real: Any) -> Any:
+    return real(1.0) / sqrt(real(1.0) + abs(x))
+
+
+@compiled
+def _squared_cauchy(x: Any, s: Any, real: Any) -> Any:
+    base = real(1.0) + real(0.25) * x
+    return real(1.0) / (base * base)
+
+
+@compiled
+def _rational(x: Any, s: Any, real: Any) -> Any:
+    u = min(x * real(0.5 / s), real(1e37))
+    base = real(1.0) + u
+    # Adding back what rounding 1 + u lost keeps a large shape from magnifying it.
+    return _exp2(-s * (_log2(base) + real(_LOG2_E) * (u - (base - real(1.0))) / base))
+
+
+@compiled
+def _matern(x: Any, s: Any, real: Any) -> Any:
+    r = sqrt(min(s * abs(x), real(1e6)))  # Of order s / 2, for an s of 3 or 5.
+    return (real(1.0) + r * (real(1.0) + real((s - 3) / 6) * r)) * _exp2(real(-_LOG2_E) * r)
+
+
+@compiled
+def _low_polynomial(x: Any, s: Any, real: Any) -> Any:
+    base, one = real(1.0) + x, real(1.0)
+    return base * (base if s > 1 else one) * (base if s > 2 else one) * (base if s > 3 else one)
+
+
+@compiled
+def _polynomial(x: Any, s: Any, real: Any) -> Any:
+    return (real(1.0) + x) ** int(s)
+
+
+def _wave(x: Any, s: Any, real: Any) -> Any:
+    return cos(_TURN * (x - floor(x + 0.5)))
+
+
+_FORMULAS: tuple[Any, ...] = (_gaussian, _exponential, _cauchy, _linear_t, _generalized_t, _multiquadric)
+_FORMULAS += (_squared_cauchy, _rational, _matern, _low_polynomial, _polynomial, _wave)
+
+
+def with_primitives(formula: int, primitives: dict[str, Any]) -> Callable[[Any, Any, Any], Any]:
+    """A formula that calls another library's elementary functions."""
+    function = getattr(_FORMULAS[formula], "py_func", _FORMULAS[formula])
+    return FunctionType(function.__code__, globals() | primitives)
 
 
 @compiled
 def apply_formula(formula: int, shape: float, x: Floats) -> None:
-    """Overwrite squared distances (inner products, for the polynomial) with the kernel's values."""
+    """Overwrite x with the formula's values. Each has a loop of its own, which can then be vectorised."""
     real = x.dtype.type
-    zero, one, s, minus_log2_e = real(0), real(1), real(shape), real(-_LOG2_E)
+    s = real(shape)
     if formula == GAUSSIAN:
         for j in range(len(x)):
-            x[j] = _exp2(real(-0.5 * _LOG2_E) * x[j])
+            x[j] = _gaussian(x[j], s, real)
     elif formula == EXPONENTIAL:
         for j in range(len(x)):
-            x[j] = _exp2(minus_log2_e * np.sqrt(abs(x[j])))
-    elif formula == GENERALIZED_T and shape == 2:
+            x[j] = _exponential(x[j], s, real)
+    elif formula == CAUCHY:
         for j in range(len(x)):
-            x[j] = one / (one + x[j])
-    elif formula == GENERALIZED_T and shape == 1:
+            x[j] = _cauchy(x[j], s, real)
+    elif formula == LINEAR_T:
         for j in range(len(x)):
-            x[j] = one / (one + np.sqrt(abs(x[j])))
+            x[j] = _linear_t(x[j], s, real)
     elif formula == GENERALIZED_T:
         for j in range(len(x)):
-            power = _exp2(real(0.5) * s * _log2(abs(x[j])))
-            x[j] = one / (one + (power if x[j] > zero else zero))
-    elif formula == RATIONAL and shape == 0.5:
+            x[j] = _generalized_t(x[j], s, real)
+    elif formula == MULTIQUADRIC:
         for j in range(len(x)):
-            x[j] = one / np.sqrt(one + abs(x[j]))
-    elif formula == RATIONAL and shape == 2:
+            x[j] = _multiquadric(x[j], s, real)
+    elif formula == SQUARED_CAUCHY:
         for j in range(len(x)):
-            base = one + real(0.25) * x[j]
-            x[j] = one / (base * base)
+            x[j] = _squared_cauchy(x[j], s, real)
     elif formula == RATIONAL:
         for j in range(len(x)):
-            # Adding back what rounding 1 + u lost keeps a large shape from magnifying it.
-            u = min(x[j] * real(0.5 / shape), real(1e37))
-            base = one + u
-            x[j] = _exp2(-s * (_log2(base) - minus_log2_e * (u - (base - one)) / base))
-    elif formula in (MATERN32, MATERN52):
-        order, curve = (real(3), zero) if formula == MATERN32 else (real(5), real(1 / 3))
+            x[j] = _rational(x[j], s, real)
+    elif formula == MATERN:
         for j in range(len(x)):
-            r = np.sqrt(min(order * abs(x[j]), real(1e6)))
-            x[j] = (one + r * (one + curve * r)) * _exp2(minus_log2_e * r)
-    elif shape <= 4:
+            x[j] = _matern(x[j], s, real)
+    elif formula == LOW_POLYNOMIAL:
         for j in range(len(x)):
-            base = one + x[j]
-            x[j] = (
-                base
-                * (base if shape > 1 else one)
-                * (base if shape > 2 else one)
-                * (base if shape > 3 else one)
-            )
-    else:
+            x[j] = _low_polynomial(x[j], s, real)
+    elif formula == POLYNOMIAL:
         for j in range(len(x)):
-            x[j] = (one + x[j]) ** int(shape)
+            x[j] = _polynomial(x[j], s, real)
 
 
 # The set kernel.

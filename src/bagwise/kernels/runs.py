@@ -1,7 +1,7 @@
 """Numeric bags as the compiled loops take them: in runs of bounded size."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from bagwise.data.bags import Bags
 from bagwise.data.loops import contiguous
 from bagwise.data.segments import offsets_of, ranges, split_evenly
 from bagwise.kernels import loops
+from bagwise.runtime.devices import HOST, Device, device_of
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class PointSets:
         """The same bags with other columns."""
         return PointSets(points, self.offsets, self.weights)
 
+    def on(self, device: Device) -> "PointSets":
+        return self.around(device.put(self.points))
+
     def point_weights(self) -> Floats:
         return Run(self, slice(0, len(self)), self.offsets).weights
 
@@ -77,6 +81,7 @@ class PointSets:
 
     def shares(self, codes: Floats | Ints, n_codes: int) -> Floats:
         """Each bag's weight on each of the points' codes from 0 to `n_codes` - 1. Others are ignored."""
+        codes = np.asarray(codes)
         cells = np.where((codes >= 0) & (codes < n_codes), codes, n_codes).astype(np.intp)
         cells += np.repeat(np.arange(len(self)) * (n_codes + 1), self.sizes)
         totals = np.bincount(cells, self.point_weights(), len(self) * (n_codes + 1))
@@ -84,6 +89,9 @@ class PointSets:
 
     def means(self) -> Floats:
         """The weighted mean of each bag, in float64."""
+        if device_of(self.points) != HOST:
+            whole: Any = Run(self, slice(0, len(self)), self.offsets)
+            return np.asarray(whole.points.segment_sums(whole.weights, whole.bag_of, len(self)))
         means = np.zeros((len(self), self.points.shape[1]))
         for run in self.runs(max(256, 2**19 // max(1, self.points.shape[1])), len(self)):
             loops.add_weighted(contiguous(run.points), run.weights, run.bag_of, means[run.bags])

@@ -12,7 +12,7 @@ from bagwise.predictors.base import Predictor, is_array, require
 
 def _onto_sphere(X: Floats) -> Floats:
     """The directions in which points lie when seen from above the origin, about as far away as they are."""
-    raised = np.pad(X, ((0, 0), (0, 1)), constant_values=np.sqrt(X.shape[1] / 2))
+    raised = np.hstack([X, np.full((len(X), 1), np.sqrt(X.shape[1] / 2), X.dtype)])
     raised /= np.sqrt(np.einsum("ij,ij->i", raised, raised))[:, None]
     return raised
 

@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from bagwise.data.arrays import Floats
+from bagwise.runtime.devices import device_of
 
 _BLOCK = 1024
 
@@ -34,9 +35,10 @@ def is_array(value: object, dtype: type, *shape: int | None) -> bool:
 
 def predict_in_blocks(predictor: Predictor, X: Floats) -> Floats:
     """Its outputs for very many rows, while its inner values stay in cache."""
-    first = predictor.predict(X[:_BLOCK])
-    outputs = np.empty((len(X), first.shape[1]), first.dtype)
-    outputs[:_BLOCK] = first
-    for start in range(_BLOCK, len(X), _BLOCK):
-        outputs[start : start + _BLOCK] = predictor.predict(X[start : start + _BLOCK])
+    block = _BLOCK * device_of(X).room
+    first = predictor.predict(X[:block])
+    outputs = np.empty((len(X), first.shape[1]), first.dtype, like=first)
+    outputs[:block] = first
+    for start in range(block, len(X), block):
+        outputs[start : start + block] = predictor.predict(X[start : start + block])
     return outputs

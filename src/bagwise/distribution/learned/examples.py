@@ -21,7 +21,7 @@ def whitening(points: Floats, ridge: float) -> Whitening:
 
     The `ridge`, a share of the mean variance, is added to each. The result has a mean variance of one.
     """
-    some = points[:: 1 + len(points) // _POINTS_FOR_AXES].astype(float)
+    some = np.asarray(points[:: 1 + len(points) // _POINTS_FOR_AXES], float)
     center, d = some.mean(axis=0), points.shape[1]
     mean_variance = max(some.var(axis=0).mean(), 1e-12)
     standard = (some - center) / np.sqrt(mean_variance)

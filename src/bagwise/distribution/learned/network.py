@@ -18,6 +18,7 @@ from bagwise.distribution.learned.search import Filters
 from bagwise.kernels.runs import PointSets
 from bagwise.predictors.algebra import Apply, Clip, Join, Linear, affine, chain
 from bagwise.predictors.base import Predictor
+from bagwise.runtime.devices import device_of
 
 _DECAY, _BATCH = 0.02, 1024
 # The least partial correlation, and multiple of its standard error, that is worth more training.
@@ -75,14 +76,15 @@ class _Scorer:
     """
 
     def __init__(
-        self, d: int, n_models: int, n_outputs: int, design: "DeepSet", rng: np.random.Generator
+        self, X: Floats, n_models: int, n_outputs: int, design: "DeepSet", rng: np.random.Generator
     ) -> None:
         n_units, width, self.activation = n_models * design.n_units, n_models * n_outputs, design.activation
-        self.inner = rng.standard_normal((d, n_units), np.float32) * np.float32(d**-0.5)
+        d, put = X.shape[1], device_of(X).put
+        self.inner = put(rng.standard_normal((d, n_units), np.float32) * np.float32(d**-0.5))
         self.inner *= np.tile(np.geomspace(*_FIRST_SPREADS, design.n_units), n_models)
-        self.bias = rng.standard_normal((1, n_units), np.float32)
-        self.own = np.kron(np.eye(n_models), np.ones((design.n_units, n_outputs))).astype(np.float32)
-        self.outer, self.skip = 0 * self.own, np.zeros((d, width), np.float32)
+        self.bias = put(rng.standard_normal((1, n_units), np.float32))
+        self.own = put(np.kron(np.eye(n_models), np.ones((design.n_units, n_outputs))).astype(np.float32))
+        self.outer, self.skip = 0 * self.own, put(np.zeros((d, width), np.float32))
         self.gain = np.ones((1, width), np.float32)
         self.parameters = [self.gain, self.skip, *([self.outer, self.inner, self.bias] if n_units else [])]
 
@@ -93,11 +95,12 @@ class _Scorer:
             self._before += self.bias
             self._hidden = Apply(self.activation).predict(self._before)
             scores += self._hidden @ self.outer
-        return scores
+        return np.asarray(scores)
 
     def gradients(self, X: Floats, given: Floats, pulls: Floats, decay: float) -> list[Floats]:
         """Of the loss in the parameters, from its `pulls` on the scores of the last call."""
-        found = [(pulls * given).sum(axis=0, keepdims=True), X.T @ pulls + decay * self.skip]
+        of_gain, pulls = (pulls * given).sum(axis=0, keepdims=True), np.asarray(pulls, like=X)
+        found = [of_gain, X.T @ pulls + decay * self.skip]
         if self.outer.size:
             found.append(self.own * (self._hidden.T @ pulls) + decay * self.outer)
             back = np.matmul(pulls, self.outer.T, out=self._hidden)
@@ -107,8 +110,9 @@ class _Scorer:
 
     def predictor(self, view: View, filters: Filters | None) -> Predictor:
         zeros = 0 * self.gain[0]
-        hidden = chain(Linear(self.inner, self.bias[0]), Apply(self.activation), Linear(self.outer, zeros))
-        parts = [chain(view.predictor, Join((Linear(self.skip, zeros), hidden)))]
+        inner, bias, outer, skip = map(np.asarray, (self.inner, self.bias[0], self.outer, self.skip))
+        hidden = chain(Linear(inner, bias), Apply(self.activation), Linear(outer, zeros))
+        parts = [chain(view.predictor, Join((Linear(skip, zeros), hidden)))]
         if filters is not None:
             parts.append(chain(filters.predictor, affine(self.gain[0])))
         return chain(Join(tuple(parts)), Linear(np.tile(np.eye(len(zeros)), (len(parts) + 1, 1)), zeros))
@@ -150,13 +154,16 @@ class _Run:
         self.view, self.filters = view, filters
         self.rng, self.logistic = np.random.default_rng(examples.seed), design.logistic and examples.classes
         X, n_models, n_outputs = self.sets.points, len(examples.trains), examples.y.shape[1]
-        self.signs, self.given = np.full(n_models * n_outputs, design.sign, np.float32), 0 * X[:, :1]
+        self.signs, self.given = (
+            np.full(n_models * n_outputs, design.sign, np.float32),
+            np.zeros((len(X), 1), X.dtype),
+        )
         if filters is not None:
             self.signs, self.given = filters.signs, filters.values
         targets = np.tile(examples.y - 0.5 if self.logistic else examples.standard, n_models) * self.signs
         self.targets = (targets + 0.5 * self.logistic).astype(np.float32)
         self.masses = examples.masses.repeat(n_outputs, axis=1)
-        self.scorer = _Scorer(X.shape[1], n_models, n_outputs, design, self.rng)
+        self.scorer = _Scorer(X, n_models, n_outputs, design, self.rng)
         self.whole = self.sets.offsets[:-1], self.sets.point_weights().astype(np.float32)[:, None]
         self.scores = self.scorer.gain * self.given
         self.shape = self.pool.start(self.scores, *self.whole).astype(np.float32)
@@ -193,7 +200,8 @@ class _Run:
                 *batch, pooled.slopes * errors.repeat(sizes, axis=0), _DECAY / n
             )
             self.adam.step([*gradients, (pooled.by_shape * errors).sum(axis=1, keepdims=True)])
-        self.scores = np.vstack(list(map(self.scorer, in_blocks(X, _BATCH), in_blocks(self.given, _BATCH))))
+        blocks = (in_blocks(each, _BATCH * device_of(X).room) for each in (X, self.given))
+        self.scores = np.vstack(list(map(self.scorer, *blocks)))
         self.pooled = self.pool(self.shape, self.scores, *self.whole)
         self._errors(self.pooled.outputs, slice(None))
 

@@ -16,6 +16,7 @@ from bagwise.learners.blending import blend_weights
 from bagwise.learners.linear.scores import rising_line
 from bagwise.predictors.algebra import Apply, chain
 from bagwise.predictors.base import Predictor, predict_in_blocks
+from bagwise.runtime.devices import HOST, Device
 from bagwise.runtime.threads import thread_map
 
 # The least partial correlation that is worth a pass over all points; and the least multiple of its standard
@@ -33,14 +34,15 @@ class Workshop:
     "line" is wholly whitened for the first, and as given for the second.
     """
 
-    def __init__(self, examples: Examples, n_jobs: int | None) -> None:
-        self.examples, points = examples, examples.sets.points
+    def __init__(self, examples: Examples, n_jobs: int | None, device: Device) -> None:
+        self.on_host, self.examples = examples.sets, replace(examples, sets=examples.sets.on(device))
+        points = self.examples.sets.points
         views: dict[str, Predictor] = {"white": whitening(points, 0.3), "tamed": Apply("tame")}
         if not examples.classes:
             views["line"] = whitening(points, 0.005)
         self.views = {"line": View(chain(), points)}
         self.views |= {name: View(each, predict_in_blocks(each, points)) for name, each in views.items()}
-        self.filters = search(examples, self.views["white"], n_jobs)
+        self.filters = search(self.examples, self.views["white"], n_jobs)
 
     def train(self, design: DeepSet, view: str, searched: bool = False) -> SetFunction | None:
         return design(self.examples, self.views[view], self.filters if searched else None)
@@ -73,7 +75,7 @@ SET_FUNCTIONS: list[dict[str, Callable[[Workshop], SetFunction | None]]] = [
         "maximum": lambda shop: shop.train(_MAXIMUM, "line"),
         "minimum": lambda shop: shop.train(replace(_MAXIMUM, sign=-1), "line"),
         "share": lambda shop: shop.train(DeepSet(Share(), _GROWING, 240), "line"),
-        "mean of splines": lambda shop: splines(shop.examples),
+        "mean of splines": lambda shop: splines(replace(shop.examples, sets=shop.on_host)),
         "rare share": lambda shop: shop.train(DeepSet(Share(), _GROWING, 160, 16), "white", searched=True),
     },
     {
@@ -94,9 +96,12 @@ def _left_by(examples: Examples, held_out: list[Floats]) -> Floats:
     return left
 
 
-def learn(examples: Examples, n_jobs: int | None) -> tuple[dict[str, SetFunction], Floats]:
+def learn(
+    examples: Examples, n_jobs: int | None, device: Device = HOST
+) -> tuple[dict[str, SetFunction], Floats]:
     """The set functions that add something; and held-out features, of those and of the search."""
-    shop, found = Workshop(examples, n_jobs), dict[str, tuple[SetFunction, Floats]]()
+    shop, found = Workshop(examples, n_jobs, device), dict[str, tuple[SetFunction, Floats]]()
+    examples = shop.examples
 
     def one(learner: Callable[[Workshop], SetFunction | None]) -> tuple[SetFunction, Floats] | None:
         if (function := learner(shop)) is None:

@@ -17,6 +17,7 @@ from bagwise.distribution.representations.codebook import lloyd
 from bagwise.distribution.representations.order_statistics import equal_sized
 from bagwise.predictors.algebra import Apply, Linear, chain
 from bagwise.predictors.base import predict_in_blocks
+from bagwise.runtime.devices import HOST, device_of
 from bagwise.runtime.threads import thread_map
 
 # So many prototypes are tried for each point of a typical bag, so that a kind with one point a bag is met.
@@ -50,31 +51,34 @@ class Filters(View):
 
 def _unusual(sphere: Floats, n: int, rng: np.random.Generator) -> Ints:
     """Up to n points, from two draws that favour those far from common kinds: a little, and much."""
-    some = sphere[rng.integers(len(sphere), size=min(2 * len(sphere), _FOR_KINDS))]
+    some = np.asarray(sphere[rng.integers(len(sphere), size=min(2 * len(sphere), _FOR_KINDS))])
     common = lloyd(some, some[:_N_KINDS], 1 + len(some) // (4 * _N_KINDS))
     lengths = (common**2).sum(axis=1, keepdims=True)
-    squares = np.hstack([(lengths - 2 * common @ block.T).min(axis=0) for block in in_blocks(sphere, 4096)])
+    blocks = in_blocks(sphere, 4096 * device_of(sphere).room)
+    squares = np.asarray(np.hstack([(lengths - 2 * common @ block.T).min(axis=0) for block in blocks]))
     keys = np.log(rng.exponential(size=(2, len(sphere)))) - np.array([[3], [30]]) * np.log(1.001 + squares)
     return np.unique(np.argpartition(keys, n // 2, axis=1)[:, : n // 2])
 
 
 def _nearness(batches: Batches, prototypes: Floats, n_bags: int) -> Floats:
     """To each bag's nearest point; and its mean over chunks of the bag, which follows a small share."""
-    nearness = np.empty((2, n_bags, len(prototypes)), np.float32)
+    nearness = np.empty((2, n_bags, len(prototypes)), np.float32, like=prototypes)
+    tile = _TILE * device_of(prototypes).room
 
     def fill(batch: Batch) -> None:
         bags, points, _ = batch
         n_chunks = max(1, points.shape[1] // _CHUNK)
         chunk = points.shape[1] // n_chunks
-        for start in range(0, len(prototypes), _TILE):
-            some = slice(start, start + _TILE)
+        for start in range(0, len(prototypes), tile):
+            some = slice(start, start + tile)
             cosines = np.tensordot(points, prototypes[some].T, 1)
             nearest = cosines[:, : chunk * n_chunks].reshape(len(bags), chunk, n_chunks, -1).max(axis=1)
-            rest = cosines[:, chunk * n_chunks :].max(axis=1, initial=-1)
-            nearness[:, bags, some] = np.maximum(nearest.max(axis=1), rest), nearest.mean(axis=1)
+            rest = cosines[:, chunk * n_chunks - 1 :].max(axis=1)
+            nearness[0, bags, some] = np.maximum(nearest.max(axis=1), rest)
+            nearness[1, bags, some] = nearest.mean(axis=1)
 
     thread_map(fill, batches.parts, batches.n_jobs)
-    return nearness
+    return np.asarray(nearness)
 
 
 def _seeds(
@@ -99,7 +103,7 @@ def _seeds(
 
 def _pick(batches: Batches, filters: Floats) -> tuple[Floats, Floats]:
     """Each bag's soft maximum under its own `filters` (n_bags, n_filters, n_columns), and the point there."""
-    peaks, picked = np.empty(filters.shape[:2], np.float32), np.empty_like(filters)
+    peaks, picked = np.empty(filters.shape[:2], np.float32, like=filters), np.empty_like(filters)
 
     def fill(batch: Batch) -> None:
         bags, points, weights = batch
@@ -112,7 +116,7 @@ def _pick(batches: Batches, filters: Floats) -> tuple[Floats, Floats]:
         peaks[bags], picked[bags] = (top + np.log(totals))[..., 0], scores @ points / totals
 
     thread_map(fill, batches.parts, batches.n_jobs)
-    return peaks, picked
+    return np.asarray(peaks), picked
 
 
 def _climb(
@@ -137,7 +141,7 @@ def _climb(
         np.broadcast_to(_SHARPNESS, seeds.shape),
     )
     filters = sphere[seeds.ravel()]
-    parts: Floats = np.zeros((n, *filters.shape), np.float32)
+    parts: Floats = np.zeros((n, *filters.shape), np.float32, like=filters)
     best, best_fits = np.zeros_like(filters), np.full(seeds.size, -np.inf)
     owners = np.searchsorted(examples.sets.offsets, seeds.ravel(), side="right") - 1
     for step in range(n_steps):
@@ -154,7 +158,7 @@ def _climb(
         picked *= pulls
         parts = (parts + picked) / 2 if step else picked
         filters = parts.sum(axis=0)
-    return best, best_fits
+    return np.asarray(best), best_fits
 
 
 def search(examples: Examples, white: View, n_jobs: int | None) -> Filters:
@@ -166,10 +170,11 @@ def search(examples: Examples, white: View, n_jobs: int | None) -> Filters:
     sets, y = examples.sets, examples.standard
     sphere, weights = predict_in_blocks(Apply("sphere"), sets.points), sets.point_weights().astype(np.float32)
     parts = [
-        (bags, sphere[rows], weights[rows]) for bags, rows in equal_sized(sets, 64 * len(sphere) // len(y))
+        (bags, sphere[rows], np.asarray(weights[rows], like=sphere))
+        for bags, rows in equal_sized(sets, 64 * len(sphere) // len(y))
     ]
     # Threads would only take turns at small batches.
-    batches = Batches(parts, n_jobs if sphere.size > 2**13 * len(parts) else 1)
+    batches = Batches(parts, n_jobs if sphere.size > 2**13 * len(parts) and device_of(sphere) == HOST else 1)
     pulls = examples.masses[:, :, None] * (y[:, None] - examples.masses.T @ y)
     seeds, signs = _seeds(examples, sphere, batches, pulls, n_best)
     if n_best > _N_KEPT:
@@ -178,7 +183,9 @@ def search(examples: Examples, white: View, n_jobs: int | None) -> Filters:
         seeds, signs = np.take_along_axis(seeds, kept, 3), np.take_along_axis(signs, kept, 3)
     filters, fits = _climb(examples, sphere, batches, pulls, seeds, signs, _N_STEPS)
     chosen = fits.reshape(n_heads, -1).argmax(axis=1) + np.arange(n_heads) * seeds[0, 0].size
-    standard = Linear(filters[chosen].T.copy(), -filters[chosen] @ sphere.mean(axis=0, dtype=float))
+    standard = Linear(
+        filters[chosen].T.copy(), -filters[chosen] @ np.asarray(sphere.mean(axis=0, dtype=float))
+    )
     scoring = chain(Apply("sphere"), standard)
-    scores = predict_in_blocks(scoring, white.values).astype(np.float32)
+    scores = np.asarray(predict_in_blocks(scoring, white.values), np.float32)
     return Filters(chain(white.predictor, scoring), scores, signs.ravel()[chosen])

@@ -22,11 +22,11 @@ _TIE = 0.005
 
 def _ranked(examples: Examples, function: SetFunction) -> Ints:
     """Each bag's first, second and middle point by each column of scores: shape (n_bags, 3, n_columns)."""
-    scores, offsets = predict_in_blocks(function.predictor, examples.sets.points), examples.sets.offsets
+    scores = np.asarray(predict_in_blocks(function.predictor, examples.sets.points))
     return np.array(
         [
             start + np.argsort(-scores[start:stop], axis=0, kind="stable")[[0, min(1, n - 1), n // 2]]
-            for start, stop in pairwise(offsets)
+            for start, stop in pairwise(examples.sets.offsets)
             for n in [stop - start]
         ]
     )
@@ -57,7 +57,7 @@ def on_witnesses(examples: Examples, view: View, signs: Floats, function: SetFun
         ~marked[:, None] | (np.arange(3) == 0)[:, None]
     )
     rows = np.unique(ranked[used])
-    centers = view.predictor.predict(some.sets.points[rows])
+    centers = np.asarray(view.predictor.predict(some.sets.points[rows]))
     variance = float(view.values[:: 1 + len(view.values) // 5000].var(axis=0).sum())
     basis = _gaussians(centers.astype(np.float32), variance or 1.0)
     gram, coefficients = basis.predict(centers).astype(float), np.zeros((len(rows), len(signs)), np.float32)

@@ -10,6 +10,7 @@ from bagwise.data.segments import in_blocks
 from bagwise.distribution.representations.base import Representation, Study
 from bagwise.kernels.runs import PointSets
 from bagwise.predictors.base import is_array, require
+from bagwise.runtime.devices import device_of
 
 _LLOYD_STEPS = 6
 
@@ -51,8 +52,8 @@ class Codebook:
         return len(self.centers)
 
     def embed(self, sets: PointSets, n_jobs: int | None = None) -> Floats:
-        nearest = [_nearest(tile, self.centers) for tile in in_blocks(sets.points, 2048)]
-        return sets.shares(np.concatenate(nearest), len(self.centers))
+        tiles = in_blocks(sets.points, 2048 * device_of(sets.points).room ** 2)
+        return sets.shares(np.hstack([_nearest(tile, self.centers) for tile in tiles]), len(self.centers))
 
 
 def codebook(study: Study) -> Representation:

@@ -19,6 +19,7 @@ from bagwise.kernels.runs import PointSets
 from bagwise.learners.features import Features
 from bagwise.predictors.algebra import Join, Linear, Select, chain
 from bagwise.predictors.base import Predictor
+from bagwise.runtime.devices import HOST, Device
 
 _BLOCK_CELLS, _BLOCK_BAGS = 2**25, 8192
 _N_AXES, _BAGS_FOR_AXES = 8, 1000
@@ -68,21 +69,35 @@ class BagEncoder:
         return np.hstack([self.statistics.means(aligned, dense), *pooled])
 
     def summarise(
-        self, source: BagSource, sample: Bags, owner: str, warn: bool, n_jobs: int | None
+        self,
+        source: BagSource,
+        sample: Bags,
+        owner: str,
+        warn: bool,
+        n_jobs: int | None,
+        device: Device = HOST,
     ) -> Summaries:
         """Means of all points, and order statistics of the `sample`."""
         encoder = self.encoder
         means = summarise_aligned(
-            source, encoder, lambda sets: self.means(sets, encoder.dense(sets.points)), owner, warn, n_jobs
+            source,
+            encoder,
+            lambda sets: self.means(sets, encoder.dense(sets.points)),
+            owner,
+            warn,
+            n_jobs,
+            device,
         )
-        return Summaries(means, self.statistics.orders(sample, owner, n_jobs), source.effective_sizes)
+        return Summaries(means, self.statistics.orders(sample, owner, n_jobs, device), source.effective_sizes)
 
-    def in_blocks(self, source: BagSource, owner: str, n_jobs: int | None) -> Iterator[Summaries]:
+    def in_blocks(
+        self, source: BagSource, owner: str, n_jobs: int | None, device: Device = HOST
+    ) -> Iterator[Summaries]:
         """New bags, in parts whose samples and summaries fit in memory."""
         per_bag = 3 * sum(map(len, self._columns.values())) + 30 * self.statistics.n_means
         costs = np.minimum(source.sizes, self.statistics.n_points) * source.width + per_bag
         for part in in_parts(source, costs, _BLOCK_CELLS):
-            yield self.summarise(part, self.statistics.sample(part), owner, True, n_jobs)
+            yield self.summarise(part, self.statistics.sample(part), owner, True, n_jobs, device)
 
     def _pooled(self, summaries: Summaries) -> Floats:
         means = summaries.means[:, self.statistics.n_means :]
@@ -102,10 +117,10 @@ class BagEncoder:
         return np.vstack([self.rows(summaries) for summaries in self.in_blocks(source, owner, n_jobs)])
 
     def fit(
-        self, source: BagSource, sample: Bags, owner: str, n_jobs: int | None
+        self, source: BagSource, sample: Bags, owner: str, n_jobs: int | None, device: Device = HOST
     ) -> tuple["BagEncoder", Floats]:
         """The encoder with these bags' scales and principal axes; their rows, in float32 if very many."""
-        return self.fit_on(self.summarise(source, sample, owner, False, n_jobs))
+        return self.fit_on(self.summarise(source, sample, owner, False, n_jobs, device))
 
     def fit_on(self, summaries: Summaries) -> tuple["BagEncoder", Floats]:
         n = len(summaries.sizes)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.kernels.runs import PointSets
+from bagwise.runtime.devices import HOST, device_of
 from bagwise.runtime.threads import thread_map
 
 NAMES = ("minimum", "maximum", "low tail", "middle", "high tail", "first decile", "median", "last decile")
@@ -16,11 +17,11 @@ _BATCH_CELLS = 2**18
 
 def equal_sized(sets: PointSets, cells_per_bag: int = 0) -> Iterator[tuple[Ints, Ints]]:
     """Batches of bags of one size, which NumPy can treat as one array: the bags, and a row of points each."""
-    sizes = sets.sizes
+    sizes, n_cells = sets.sizes, _BATCH_CELLS * device_of(sets.points).room ** 2
     order = np.argsort(sizes, kind="stable")
     for bags in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
         size = sizes[bags[0]]
-        step = max(1, _BATCH_CELLS // max(1, cells_per_bag, size * sets.points.shape[1]))
+        step = max(1, n_cells // max(1, cells_per_bag, size * sets.points.shape[1]))
         for start in range(0, len(bags), step):
             batch = bags[start : start + step]
             yield batch, sets.offsets[batch, None] + np.arange(size)
@@ -28,7 +29,7 @@ def equal_sized(sets: PointSets, cells_per_bag: int = 0) -> Iterator[tuple[Ints,
 
 def _sorted(sets: PointSets, rows: Ints) -> tuple[Floats, Floats]:
     """Values of shape (n_bags, n_columns, size) in rising order, and the weight up to and including each."""
-    values = np.ascontiguousarray(sets.points[rows].transpose(0, 2, 1))
+    values = np.asarray(sets.points[rows].transpose(0, 2, 1), order="C", like=sets.points)
     if sets.weights is None:
         values.sort()
         return values, np.arange(1, rows.shape[1] + 1) / rows.shape[1]
@@ -49,7 +50,7 @@ def _quantiles(values: Floats, mass: Floats, levels: Floats) -> Floats:
 
 def order_statistics(sets: PointSets, n_jobs: int | None = None) -> Floats:
     """Shape (n_bags, len(NAMES), n_columns)."""
-    result = np.empty((len(sets), len(NAMES), sets.points.shape[1]))
+    result = np.empty((len(sets), len(NAMES), sets.points.shape[1]), like=sets.points)
 
     def fill(batch: tuple[Ints, Ints]) -> None:
         bags, (values, mass) = batch[0], _sorted(sets, batch[1])
@@ -59,8 +60,8 @@ def order_statistics(sets: PointSets, n_jobs: int | None = None) -> Floats:
             result[bags, k] = np.einsum("...i,...i", values, shares)
         result[bags, -len(_BANDS) :] = _quantiles(values, mass, _BANDS.mean(axis=1))
 
-    thread_map(fill, equal_sized(sets), n_jobs)
-    return result
+    thread_map(fill, equal_sized(sets), n_jobs if device_of(result) == HOST else 1)
+    return np.asarray(result)
 
 
 def band_edges(sets: PointSets) -> Floats:

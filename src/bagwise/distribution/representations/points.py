@@ -14,6 +14,7 @@ from bagwise.data.source import BagSource
 from bagwise.data.table import WITHIN
 from bagwise.distribution.representations.dates import clock_columns, with_calendar
 from bagwise.kernels.runs import PointSets
+from bagwise.runtime.devices import HOST, Device
 
 _SAMPLE_BAGS, _SAMPLE_POINTS, _SAMPLE_CELLS = 5000, 200_000, 2**22
 _PART_CELLS = 2**23
@@ -91,11 +92,13 @@ def fit_bag_encoder(
     return replace(encoder, code_width=code_width, bag_sizes=sample.size_range)
 
 
-def dense_sets(encoder: Encoder, bags: Bags, owner: str, warn: bool = False) -> PointSets:
+def dense_sets(
+    encoder: Encoder, bags: Bags, owner: str, warn: bool = False, device: Device = HOST
+) -> PointSets:
     values, findings = encoder.examine(bags.table(), owner)
     if warn:
         encoder.warn_of(findings, bags.effective_sizes)
-    return PointSets.like(bags, encoder.dense(values))
+    return PointSets.like(bags, encoder.dense(device.put(values)))
 
 
 def summarise_aligned(
@@ -105,17 +108,21 @@ def summarise_aligned(
     owner: str,
     warn: bool,
     n_jobs: int | None,
+    device: Device = HOST,
 ) -> Floats:
     """Merge `summary` over pieces of aligned points, with at most one warning about the whole source."""
 
     def of_piece(piece: Bags) -> Floats:
         values, findings = encoder.examine(piece.table(), owner)
-        means = summary(PointSets.like(piece, values))
+        sets = PointSets.like(piece, values)
+        with device.turn():
+            means = summary(sets.on(device))
         # A piece may be on another machine, so what it found travels back as further columns.
         flags = np.broadcast_to(findings.ravel(), (len(means), findings.size))
         return np.hstack([means, flags], dtype=means.dtype) if warn else means
 
-    merged = source.summarise(of_piece, n_jobs)
+    options = {"room": device.room} if isinstance(source, Bags) else {}
+    merged = source.summarise(of_piece, n_jobs, **options)
     if not warn:
         return merged
     n_flags = encoder.n_findings
@@ -130,8 +137,15 @@ def summarise_dense(
     owner: str,
     warn: bool,
     n_jobs: int | None,
+    device: Device = HOST,
 ) -> Floats:
     """`summarise_aligned` for a summary of the encoder's dense features."""
     return summarise_aligned(
-        source, encoder, lambda sets: summary(sets.around(encoder.dense(sets.points))), owner, warn, n_jobs
+        source,
+        encoder,
+        lambda sets: summary(sets.around(encoder.dense(sets.points))),
+        owner,
+        warn,
+        n_jobs,
+        device,
     )

@@ -19,6 +19,7 @@ from bagwise.distribution.representations.points import (
 )
 from bagwise.kernels.runs import PointSets
 from bagwise.predictors.base import is_array, require
+from bagwise.runtime.devices import HOST, Device
 
 # Ranks do not merge, so they come from a sample of each bag: of this many values in all, if it can be.
 _SAMPLE_CELLS, _FEWEST_POINTS, _MOST_POINTS = 2**24, 16, 8192
@@ -116,16 +117,18 @@ class BagStatistics:
             return sample_by_age(source, self.n_points, self.seed, self.encoder.names)
         return source.sample(self.n_points, self.seed, self.encoder.names)
 
-    def orders(self, sample: Bags, owner: str, n_jobs: int | None) -> Floats:
+    def orders(self, sample: Bags, owner: str, n_jobs: int | None, device: Device = HOST) -> Floats:
         """The part of a summary that does not merge."""
         encoder = self.encoder
 
         def of_part(part: slice) -> Floats:
             bags = sample[part] if step < len(sample) else sample
-            dense = encoder.dense(encoder.align(bags.table(), warn=False, owner=owner))
+            dense = encoder.dense(device.put(encoder.align(bags.table(), warn=False, owner=owner)))
             return order_statistics(PointSets.like(bags, dense[:, self.varied]), n_jobs)
 
-        step = max(1, 2**21 * len(sample) // (len(sample.points) * len(encoder.dense_sources) + 1))
+        step = max(
+            1, 2**21 * device.room * len(sample) // (len(sample.points) * len(encoder.dense_sources) + 1)
+        )
         return np.vstack([of_part(slice(start, start + step)) for start in range(0, len(sample), step)])
 
     def _unscaled(self, summaries: Summaries) -> Floats:

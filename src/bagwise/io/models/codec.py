@@ -77,7 +77,11 @@ class Packer:
         kept = getattr(value, "cvargs", {})
         parameters = inspect.signature(type(value)).parameters
         fields = {key: kept[key] if key in kept else getattr(value, key) for key in parameters}
-        tree = {"type": name, "fields": self._pack_named(fields, where)}
+        # The device belongs to the machine and not to the model, which loads on the CPU.
+        tree = {
+            "type": name,
+            "fields": self._pack_named({k: v for k, v in fields.items() if k != "device"}, where),
+        }
         if hasattr(value, "get_params"):
             # scikit-learn's own settings (metadata requests, output format) are no part of a fit.
             fitted = {

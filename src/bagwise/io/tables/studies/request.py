@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bagwise.io.tables.sheet import Dialect, FileError
+from bagwise.runtime.devices import as_device
 
 _EXCLUSIVE = (
     ("group", "time"),
@@ -49,8 +51,10 @@ class Request(Dialect):
     sampled: bool = False
     exact: bool = False
     seed: int = 0
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
+        as_device(self.device)
         if sum(map(bool, (self.target, self.repeats, self.counts))) > 1:
             raise FileError("Name the label with just one of --target, --repeats and --counts.")
         for first, second in _EXCLUSIVE:
@@ -67,6 +71,13 @@ class Request(Dialect):
 
     def label(self) -> list[str]:
         return [*self.target, *self.repeats, *self.counts, *self.event]
+
+    def on_device(self, model: Any) -> Any:
+        if self.device == "cpu":
+            return model
+        if "device" not in model.get_params():
+            raise FileError(f"A {type(model).__name__} runs on the CPU alone. Leave out --device.")
+        return model.set_params(device=self.device)
 
     def refuse_options_of_bags(self) -> None:
         """For data that turns out to be rows."""

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from bagwise.runtime import forks as _forks  # It must be there before a fork, to see it.
+
 if TYPE_CHECKING:
     from bagwise import plot, properties
     from bagwise.data.bags import Bags

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from bagwise import __version__
 from bagwise.cli.terminal import fail, reporting
+from bagwise.io.locations import as_path
 
 _EXAMPLES = {
     "evaluate": (
@@ -65,15 +66,29 @@ def _checked(convert: Callable[[str], Any], accept: Callable[[Any], object], wha
     return read
 
 
+def _location(text: str) -> Path:
+    try:
+        return as_path(text)
+    except (ImportError, ValueError) as error:
+        raise ArgumentTypeError(str(error).rstrip(".")) from None
+
+
 def _file_or_stdout(text: str) -> Path | None:
     return None if text == "-" else Path(text)
 
 
 def _add_data(parser: ArgumentParser) -> Any:
-    parser.add_argument("data", metavar="DATA", type=Path, help="a table, or a folder of tables or FCS files")
+    parser.add_argument(
+        "data", metavar="DATA", type=_location, help="a table, or a folder of them; or an s3:// URL"
+    )
     add = parser.add_argument_group("bags").add_argument
     add("--bag", **_COLUMNS, help="the bag's id; each row of DATA is then a point of a bag")
-    add("--labels", metavar="FILE", type=Path, help="a table with a row per bag, joined by id or file name")
+    add(
+        "--labels",
+        metavar="FILE",
+        type=_location,
+        help="a table with a row per bag, joined by id or file name",
+    )
     add("--labels-sheet", metavar="NAME", help="the sheet with that table, in DATA or in --labels")
     add("--as-of", metavar="DATE", help="for events: the moment of the prediction, or a column of those")
     add("--device", metavar="NAME", default="cpu", help="cpu (the default), or a GPU: cuda, cuda:1, ...")

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from bagwise.cli.terminal import end_progress, note, writing_stdout
+from bagwise.io.locations import is_local
 from bagwise.io.tables.formats.folder import is_table_file
 from bagwise.io.tables.names import counted
 from bagwise.io.tables.sheet import FileError
@@ -33,7 +34,7 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
     if len({path.resolve() for path in written}) < len(written):
         raise FileError(f"{written[0]} is named for two outputs. Give each a name of its own.")
     for output in written:
-        for source in (path for path in inputs if path is not None and path.exists()):
+        for source in (path for path in inputs if path is not None and is_local(path) and path.exists()):
             _check_apart(output, source)
         if output.is_dir():
             raise FileError(f"{output} is a folder. Give the name of a file to write.")

@@ -149,13 +149,17 @@ def reporting(data: Path) -> Iterator[None]:
             signal.signal(signal.SIGTERM, earlier)
 
 
+# A remote store's errors have no text but the name of the file.
+_REASONS: dict[type, str] = {FileNotFoundError: "No such file or directory"}
+
+
 def _describe(error: BaseException, data: Path) -> str:
     from bagwise.io.tables.sheet import FileError
 
     if isinstance(error, FileError):
         return str(error)
     if isinstance(error, OSError):
-        return f"{error.filename or data}: {error.strerror or error}"
+        return f"{error.filename or data}: {error.strerror or _REASONS.get(type(error), error)}"
     if isinstance(error, MemoryError):
         return f"{data}: out of memory. Use fewer columns or rows, or give bags as Parquet, which streams."
     if isinstance(error, ValueError | ImportError):

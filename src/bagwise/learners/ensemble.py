@@ -118,16 +118,18 @@ def blend_members(
     return Ensemble(predictor, held_out.clip(*bounds), fits, by_name, [names[k] for k in used])
 
 
-def correcting(smooth: Collection[str], learner: Learner) -> Learner:
-    """A learner of what the members in `smooth` leave, at the shares that they earn among earlier ones."""
+def correcting(smooth: Collection[str], learner: Learner, against: Collection[str] | None = None) -> Learner:
+    """A learner of what the members in `smooth` leave, at the shares that they earn `against` others.
+
+    By default, those are all earlier members.
+    """
 
     def correct(task: Task) -> Fit | None:
+        rivals = [name for name in task.earlier if against is None or name in (*smooth, *against)]
         shares = blend_weights(
-            np.dstack([fit.held_out for fit in task.earlier.values()]), task.y, task.weights
+            np.dstack([task.earlier[name].held_out for name in rivals]), task.y, task.weights
         )
-        base = {
-            name: float(share) for name, share in zip(task.earlier, shares, strict=True) if name in smooth
-        }
+        base = {name: float(share) for name, share in zip(rivals, shares, strict=True) if name in smooth}
         start = sum(share * task.filled(task.earlier[name]) for name, share in base.items())
         fit = learner(replace(task, y=task.y - start))
         return None if fit is None else replace(fit, held_out=start + fit.held_out, base=base, hold_out=None)

@@ -18,8 +18,17 @@ Result = TypeVar("Result")
 
 
 @cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+def _pools(kind: str) -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=kind)
+
+
+def _thread_limit() -> int:
+    """BLAS's. Where that is out of sight, as Accelerate is, OpenMP's and those of the environment."""
+    if limits := [library.num_threads for library in _pools("blas").lib_controllers]:
+        return min(limits) or cpu_count()
+    texts = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    limits = [library.num_threads for library in _pools("openmp").lib_controllers]
+    return min(filter(None, [cpu_count(), *limits, *(int(text) for text in texts if text.isdecimal())]))
 
 
 class _BlasLimiter:
@@ -32,9 +41,7 @@ class _BlasLimiter:
         self._limit: Any = None
 
     def _own_threads(self) -> int:
-        if self._n_users:
-            return self._n_threads_before
-        return min((library.num_threads for library in _blas().lib_controllers), default=0) or cpu_count()
+        return self._n_threads_before if self._n_users else _thread_limit()
 
     def n_threads(self) -> int:
         """The process's BLAS thread limit, apart from our own limiting."""
@@ -46,7 +53,7 @@ class _BlasLimiter:
         with self._lock:
             if not self._n_users:
                 self._n_threads_before = self._own_threads()
-                self._limit = _blas().limit(limits=1)
+                self._limit = _pools("blas").limit(limits=1)
             self._n_users += 1
         try:
             yield

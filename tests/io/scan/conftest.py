@@ -1,8 +1,12 @@
+import threading
+from http.server import ThreadingHTTPServer
+
 import numpy as np
 import polars as pl
 import pytest
 
 from bagwise.io.scan import partitions, shards
+from tests.io.scan.s3_server import Handler
 
 
 @pytest.fixture
@@ -43,3 +47,33 @@ def write(tmp_path):
         return folder
 
     return write
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """With the `environment` that leads to it, and to no other place."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.root = tmp_path_factory.mktemp("s3")
+        server.environment = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.server_port}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
+        }
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch, points):
+    """The URL and the folder of a bucket whose `points` lie in hive folders."""
+    for name, value in s3_server.environment.items():
+        monkeypatch.setenv(name, value)
+    folder = s3_server.root / f"bucket-{len(list(s3_server.root.iterdir()))}"
+    for number, part in enumerate(points.iter_slices(1500)):
+        part.write_parquet(folder / "points" / f"batch={number}" / "part 0.parquet", mkdir=True)
+    (folder / "points" / "_SUCCESS").touch()
+    return f"s3://{folder.name}", folder

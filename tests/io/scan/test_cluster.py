@@ -3,6 +3,7 @@
 import _thread
 import gc
 import os
+import pickle
 import signal
 import socket
 import threading
@@ -219,3 +220,18 @@ def test_a_total_and_its_set_functions_are_the_same_on_a_cluster(client):
     assert expected.totals_.by_weight
     assert "mean of splines" in expected.members_
     assert_allclose(predicted, expected.predict(held), rtol=1e-3)
+
+
+def test_workers_read_from_s3(bucket, s3_server, client, expected):
+    client.run(lambda variables: os.environ.update(variables), s3_server.environment)
+    assert_allclose(predictions(f"{bucket[0]}/points", scheduler=client), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_a_pickled_scan_connects_for_itself(points, write, client, scratch, expected, as_frame):
+    data = dd.read_parquet(write(points)) if as_frame else write(points)
+    bags, y = scan_labeled_bags(data, **ROLES, scheduler=client)
+    with bags, pickle.loads(pickle.dumps(bags)) as copy:
+        assert copy._store.parts.client not in (None, client)
+        assert_allclose(ridge().fit(copy, y).predict(bags), expected, atol=1e-5)
+    assert client.status == "running"

@@ -261,7 +261,8 @@ def scan_bags(
     Parameters
     ----------
     data : path, list of paths, Dask DataFrame or Polars LazyFrame
-        A path names a Parquet file or folder, or has wildcards. Folders like `year=2024` are columns.
+        A path or an `s3://` URL names a Parquet file or folder, or has wildcards. Folders like `year=2024`
+        are columns.
     by : str or list of str
         The column or columns of the bag's id.
     features : list of str, optional
@@ -271,8 +272,8 @@ def scan_bags(
     sampled : bool or "auto"
         As for `Bags`.
     scheduler : str or dask.distributed.Client, optional
-        The cluster to work on, whose workers must see the files at the same paths. A Dask frame goes to
-        Dask's default client if there is one.
+        The cluster to work on, whose workers must see the files at the same paths or URLs. A Dask frame goes
+        to Dask's default client if there is one.
     prepare : callable, optional
         `prepare(frame, file, first_row)` gives the Polars frame to use for each run of a Parquet file's rows.
         It may add, rename and convert columns.

@@ -50,9 +50,37 @@ def _from_pandas(start: int, frame: pd.DataFrame) -> Partition:
         raise FileError(f"A column mixes values of several types ({error}). Give it one type.") from None
 
 
-def _compute(client: Any, n_jobs: int | None, *tasks: Any) -> tuple[Any, ...]:
+class Connection:
+    """A client, or none. One that is opened here is closed here. A copy in another process connects anew."""
+
+    def __init__(self, scheduler: Any, security: Any = None) -> None:
+        self.client, self._close = scheduler, None
+        if scheduler is None or isinstance(scheduler, distributed.Client):
+            return
+        try:
+            self.client = distributed.Client(
+                scheduler, timeout=_CONNECT_SECONDS, set_as_default=False, security=security
+            )
+        except (OSError, ValueError) as error:
+            raise ConnectionError(
+                f"No Dask scheduler answers at {scheduler} ({error}). Start one with `dask scheduler`, "
+                "and give the address that it prints."
+            ) from None
+        self._close = weakref.finalize(self, self.client.close)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without a cluster that another process can reach, the copy works on its own threads."""
+        address = getattr(getattr(self.client, "scheduler", None), "address", "inproc")
+        return Connection, (None,) if address.startswith("inproc") else (address, self.client.security)
+
+    def close(self) -> None:
+        if self._close is not None:
+            self._close()
+
+
+def _compute(connection: Connection, n_jobs: int | None, *tasks: Any) -> tuple[Any, ...]:
     """Run tasks on a client's workers or, without one, on Dask's threads in this process."""
-    if client is None:
+    if (client := connection.client) is None:
         return dask.compute(*tasks, scheduler="threads", num_workers=reading_threads(n_jobs))
     with _sending():
         futures = client.compute(list(tasks))
@@ -66,12 +94,12 @@ def _compute(client: Any, n_jobs: int | None, *tasks: Any) -> tuple[Any, ...]:
 class DaskTable(PartedTable):
     """A Dask frame. Its declared types may be wrong, so only the partitions' own count."""
 
-    def __init__(self, frame: Any, client: Any, n_jobs: int | None) -> None:
+    def __init__(self, frame: Any, connection: Connection, n_jobs: int | None) -> None:
         if frame.index.name is not None and frame.index.name not in frame.columns:
             self.index, frame = str(frame.index.name), frame.reset_index()
         if not all(isinstance(name, str) for name in frame.columns):
             frame = frame.rename(columns={name: str(name) for name in frame.columns})
-        self.frame, self._compute = frame, partial(_compute, client, n_jobs)
+        self.frame, self._compute = frame, partial(_compute, connection, n_jobs)
         self.categorical = categoricals(frame)
         self.schema, self.widths = dict.fromkeys(frame.columns, pl.Null()), dict.fromkeys(frame.columns, 8)
 
@@ -97,12 +125,15 @@ def _apply(function: Callable[[Partition], Result], read: Callable[[Any], Partit
 
 
 class DaskPartitions(Partitions):
-    """Partitions as Dask's tasks. A client that is our `own` is closed with them."""
+    """Partitions as Dask's tasks."""
 
-    def __init__(self, table: PartedTable, client: Any, n_jobs: int | None = None, own: bool = False) -> None:
+    def __init__(self, table: PartedTable, connection: Connection, n_jobs: int | None = None) -> None:
         super().__init__(table, n_jobs)
-        self.client = client
-        self._close = weakref.finalize(self, client.close) if own else None
+        self._connection = connection
+
+    @property
+    def client(self) -> Any:
+        return self._connection.client
 
     def tasks(self, function: Callable[[Partition], Any], columns: Sequence[str]) -> list[Any]:
         shared = dask.delayed(partial(function), name=_key("function"))
@@ -114,7 +145,7 @@ class DaskPartitions(Partitions):
         tasks = self.tasks(function, columns)
         size = FAN_IN if self.client is None else _ahead(self.client)
         for start in range(0, len(tasks), size):
-            yield from _compute(self.client, self.n_jobs, *tasks[start : start + size])
+            yield from _compute(self._connection, self.n_jobs, *tasks[start : start + size])
 
     def fold(
         self,
@@ -125,11 +156,10 @@ class DaskPartitions(Partitions):
         tasks, merged = self.tasks(function, columns), dask.delayed(merge)
         while len(tasks) > FAN_IN:
             tasks = [merged(tasks[start : start + FAN_IN]) for start in range(0, len(tasks), FAN_IN)]
-        return _compute(self.client, self.n_jobs, merged(tasks))[0]
+        return _compute(self._connection, self.n_jobs, merged(tasks))[0]
 
     def close(self) -> None:
-        if self._close is not None:
-            self._close()
+        self._connection.close()
 
 
 def _key(name: str) -> str:
@@ -141,22 +171,8 @@ def _ahead(client: Any) -> int:
     return 4 * max(1, sum(client.nthreads().values()))
 
 
-def _connect(scheduler: Any) -> tuple[Any, bool]:
-    """A client, and whether it is ours to close."""
-    if isinstance(scheduler, distributed.Client):
-        return scheduler, False
-    try:
-        return distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False), True
-    except (OSError, ValueError) as error:
-        raise ConnectionError(
-            f"No Dask scheduler answers at {scheduler} ({error}). Start one with `dask scheduler`, "
-            "and give the address that it prints."
-        ) from None
-
-
 def on_cluster(table: PartedTable, scheduler: Any) -> DaskPartitions:
-    client, own = _connect(scheduler)
-    return DaskPartitions(table, client, own=own)
+    return DaskPartitions(table, Connection(scheduler))
 
 
 def from_dask(frame: Any, scheduler: Any, n_jobs: int | None) -> DaskPartitions:
@@ -164,8 +180,8 @@ def from_dask(frame: Any, scheduler: Any, n_jobs: int | None) -> DaskPartitions:
     default = getattr(dask.base.get_scheduler(collections=[frame]), "__self__", None)
     if scheduler is None and isinstance(default, distributed.Client):
         scheduler = default
-    client, own = (None, False) if scheduler is None else _connect(scheduler)
-    return DaskPartitions(DaskTable(frame, client, n_jobs), client, n_jobs, own)
+    connection = Connection(scheduler)
+    return DaskPartitions(DaskTable(frame, connection, n_jobs), connection, n_jobs)
 
 
 def _packed(records: Array, offsets: Array) -> pd.DataFrame:

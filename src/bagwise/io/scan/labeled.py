@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -10,6 +9,7 @@ import polars as pl
 from bagwise.data.arrays import Floats
 from bagwise.data.labeled import choose_features, labeled_bags
 from bagwise.data.table import as_frame
+from bagwise.io.locations import as_path
 from bagwise.io.scan.bags import ScannedBags, check_roles
 from bagwise.io.scan.census import exact_ids
 from bagwise.io.scan.opening import open_partitions
@@ -54,7 +54,7 @@ def scan_labeled_bags(
     >>> bags.ids.tolist(), y.tolist()
     (['a', 'b'], [4.0, 7.5])
     """
-    path = Path(labels) if isinstance(labels, str | os.PathLike) else None
+    path = as_path(labels) if isinstance(labels, str | os.PathLike) else None
     sheet, frame = (None, as_frame(labels)) if path is None else (read_sheet(path), None)
     if labels is not None and sheet is None and frame is None:
         raise TypeError(f"labels must be a data frame or a path, not {type(labels).__name__}.")

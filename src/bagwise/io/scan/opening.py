@@ -10,6 +10,7 @@ import polars as pl
 from bagwise.data.table import as_frame
 from bagwise.io.scan.parquet import ParquetTable, Prepare
 from bagwise.io.scan.partitions import LazyTable, Partitions, categoricals, from_pandas
+from bagwise.runtime.forks import require_polars
 
 
 def open_partitions(
@@ -21,8 +22,9 @@ def open_partitions(
     exclude: Path | None = None,
 ) -> Partitions:
     """`data` as partitions, without reading its rows. A file to `exclude` may lie among the others."""
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    if isinstance(paths, list | tuple) and paths and all(isinstance(p, str | os.PathLike) for p in paths):
+    require_polars()
+    paths = [data] if _is_path(data) else data
+    if isinstance(paths, list | tuple) and paths and all(map(_is_path, paths)):
         table = ParquetTable(paths, prepare, n_jobs, exclude)
         return Partitions(table, n_jobs) if scheduler is None else _cluster().on_cluster(table, scheduler)
     if prepare is not None:
@@ -45,6 +47,10 @@ def open_partitions(
     if frame.implementation.is_pandas():
         return Partitions(LazyTable(from_pandas(data).lazy(), categoricals(data)), n_jobs)
     return Partitions(LazyTable(frame.to_polars().lazy()), n_jobs)
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike) or type(data).__module__.startswith("upath.")
 
 
 def _cluster() -> Any:

@@ -1,7 +1,6 @@
 """Parquet files as one table: finding them, uniting their schemas, and reading runs of rows."""
 
 import glob
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any
 
 import polars as pl
 
+from bagwise.io.locations import as_path, is_local, same_file
 from bagwise.io.scan.partitions import (
     PartedTable,
     Partition,
@@ -43,14 +43,18 @@ def parquet_files(folder: Path) -> list[Path]:
     return [file for file in files_below(folder) if file.suffix.lower() in _ENDINGS or is_parquet(file)]
 
 
+def _matching(pattern: Path) -> list[Path]:
+    if is_local(pattern):
+        return sorted(map(Path, glob.glob(str(pattern), recursive=True)))
+    bucket = pattern.parents[-1] if pattern.parents else pattern
+    return sorted(bucket.glob(str(pattern).removeprefix(str(bucket)))) if glob.has_magic(str(pattern)) else []
+
+
 def find_files(paths: Sequence[Any]) -> list[Path]:
     """The files that paths of files, of folders or with wildcards stand for, each once."""
     files: list[Path] = []
-    for given in map(os.fspath, paths):
-        if "://" in given:
-            raise FileError(f"{given} is not a local path. Pass a Dask or a lazy Polars frame that reads it.")
-        path = Path(given).expanduser()
-        matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))
+    for given in map(str, paths):
+        matches = [path] if (path := as_path(given)).exists() else _matching(path)
         if not matches:
             raise FileNotFoundError(f"There is no file or folder {given}.")
         found = [file for match in matches for file in (parquet_files(match) if match.is_dir() else [match])]
@@ -74,7 +78,9 @@ class _File:
         stored = [name for name in columns if name in self.schema]
         frame = pl.DataFrame(height=n_rows)
         if not self.absolute.exists():
-            raise FileError(f"{self.path} is not there. On a cluster, each worker must see it at this path.")
+            raise FileError(
+                f"{self.path} is not there. On a cluster, each worker must be able to read it there."
+            )
         if stored:
             with open_parquet(self.path, self.absolute) as (query, _):
                 frame = query.select(pl.selectors.by_name(stored)).slice(first, n_rows).collect()
@@ -105,7 +111,14 @@ def _typed(texts: pl.Series) -> pl.Series:
 def _add_folder_columns(files: list[_File], roots: list[Path]) -> dict[str, pl.DataType]:
     """Fill in each file's constants from the folders below the `roots`; all files decide their types."""
     for file in files:
-        root = next((root for root in roots if file.path.is_relative_to(root)), None)
+        root = next(
+            (
+                root
+                for root in roots
+                if is_local(root) == is_local(file.path) and file.path.is_relative_to(root)
+            ),
+            None,
+        )
         found = folder_values(file.path if root is None else file.path.relative_to(root))
         file.constants.update({name: text for name, text in found.items() if name not in file.schema})
     dtypes: dict[str, pl.DataType] = {}
@@ -165,8 +178,8 @@ class ParquetTable(PartedTable):
     def __init__(
         self, paths: Sequence[Any], prepare: Prepare | None, n_jobs: int | None, exclude: Path | None = None
     ) -> None:
-        found = [file for file in find_files(paths) if not (exclude and file.samefile(exclude))]
-        self.name = os.fspath(paths[0]) + " and the other files" * (len(paths) > 1)
+        found = [file for file in find_files(paths) if not (exclude and same_file(file, exclude))]
+        self.name = str(paths[0]) + " and the other files" * (len(paths) > 1)
         self.files = [file for file in on_threads(_open, found, n_jobs) if file.n_rows]
         if not self.files:
             raise FileError(f"{self.name} has no rows of data.")
@@ -174,8 +187,8 @@ class ParquetTable(PartedTable):
         self.schema: dict[str, pl.DataType] = {}
         self.uneven: dict[str, str] = {}
         self._clashes: dict[str, str] = {}
-        roots = [root for root in (Path(path).expanduser() for path in paths) if root.is_dir()]
-        self._folders = [root.resolve() for root in roots]
+        roots = [root for root in map(as_path, paths) if root.is_dir()]
+        self._folders = [root.resolve() for root in roots if is_local(root)]
         self._unite(_add_folder_columns(self.files, roots))
         first = self.files[0]
         self.categorical = first.categorical if prepare is None else frozenset()
@@ -191,7 +204,7 @@ class ParquetTable(PartedTable):
     def would_include(self, path: Path) -> bool:
         """Whether a file written here would replace one of the table's, or join them."""
         inside = any(map(path.resolve().is_relative_to, self._folders)) and path.suffix.lower() in _ENDINGS
-        return inside or (path.exists() and any(path.samefile(file.absolute) for file in self.files))
+        return inside or (path.exists() and any(same_file(path, file.absolute) for file in self.files))
 
     def _unite(self, from_folders: dict[str, pl.DataType]) -> None:
         layouts = {

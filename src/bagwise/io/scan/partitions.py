@@ -16,6 +16,7 @@ import polars as pl
 from bagwise.data.table import local_times
 from bagwise.io.tables.names import offer
 from bagwise.io.tables.sheet import FileError
+from bagwise.runtime.forks import require_polars
 from bagwise.runtime.threads import resolve_n_jobs
 
 Item = TypeVar("Item")
@@ -103,10 +104,13 @@ def on_threads(
 class Partitions:
     """A table in parts, worked on by this process's threads."""
 
-    client: Any = None
-
     def __init__(self, table: PartedTable, n_jobs: int | None = None) -> None:
         self.table, self.n_jobs = table, n_jobs
+
+    @property
+    def client(self) -> Any:
+        """Dask's, on a cluster."""
+        return None
 
     @property
     def schema(self) -> Mapping[str, pl.DataType]:
@@ -146,6 +150,7 @@ class Partitions:
         self, function: Callable[[Partition], Result], columns: Sequence[str], n_jobs: int | None = 1
     ) -> Iterator[Result]:
         """`function` of each partition, in order."""
+        require_polars()
         return on_threads(lambda read: function(read[0](read[1])), self.table.reads(columns), n_jobs)
 
     def fold(

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bagwise.data.progress import log
+from bagwise.io.locations import as_path
 from bagwise.io.tables.sheet import FileError
 from bagwise.io.tables.studies.features import EXPECTED
 from bagwise.io.tables.studies.new_data import Saved, open_model
@@ -163,7 +164,7 @@ def _request(path: File, options: dict[str, Any]) -> Request:
     lookup(given.get("encoding", "ascii"))
     sampled = given.pop("sampled", "auto")
     given |= {} if sampled == "auto" else {"sampled" if sampled else "exact": True}
-    given |= {name: Path(each).expanduser() for name, each in paths.items()}
+    given |= {name: as_path(each) for name, each in paths.items()}
     return Request(**given)
 
 

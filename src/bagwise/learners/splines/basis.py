@@ -14,7 +14,7 @@ Name: TypeAlias = tuple[object, ...]
 
 # In place of a column's source: it holds a category's codes (commonest first; -1 for none).
 FACTOR = -1
-_MAX_CURVES = 32
+_MAX_CURVES, _MANY_LINES = 32, 128
 _MAX_SURFACES = 8
 _FEWEST_KNOTS, _FINE_KNOTS, _MAX_FINE_CURVES = 8, 200, 8
 _SAMPLE_ROWS, _STRETCHES = 20_000, 8
@@ -68,6 +68,12 @@ def _chance_of_cells(cells: Ints, signal: Floats) -> float:
     return float(chdtrc(max(1, np.count_nonzero(squares)), squares.sum()))
 
 
+def _any_slopes(z: Floats) -> bool:
+    """Whether these scores vary more than standard normal ones do, apart from a few large ones."""
+    mean, spread = 0.9205, 1.11  # Of min(z², 4).
+    return bool(np.minimum(z**2, 4).mean() > mean + 2 * spread / np.sqrt(len(z)))
+
+
 def _numbered(names: list[Name]) -> Ints:
     numbers: dict[Name, int] = {}
     return np.array([numbers.setdefault(name, len(numbers)) for name in names])
@@ -94,6 +100,11 @@ class Basis:
             few = slice(None, None, 1 + len(X) * len(varying) // 2**21)
             scores = np.tensordot(signal[few], _shapes(X[few, varying]), 1)
             self._leading = np.sort(varying[np.argsort(-(scores**2).sum(axis=1))[:n_curves]])
+            # The cost of lines grows as the cube of their number, so many must first show some promise.
+            if len(varying) > _MANY_LINES and not _any_slopes(
+                scores[:, 0] / (np.linalg.norm(signal[few]) or 1)
+            ):
+                varying = self._leading
         self._add_curves(varying, sources.clip(min=0))
 
     def _add_curves(self, columns: Ints, sources: Ints) -> None:

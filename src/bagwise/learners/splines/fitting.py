@@ -37,15 +37,15 @@ class SplineFit(CrossFit[Spline]):
 def _gram(design: csr_array, weights: Floats, to_knots: csr_array) -> Floats:
     """The weighted Gram matrix of the coefficients; BLAS is faster than a sparse product on full rows."""
     dense = design.nnz > 0.2 * design.shape[0] * to_knots.shape[1]
-    total = np.zeros((to_knots.shape[0],) * 2)
+    total = np.zeros((to_knots.shape[dense],) * 2)
     for start in range(0, len(weights), _ROWS_PER_BLOCK):
         block = design[start : start + _ROWS_PER_BLOCK]
         block.data = block.data * np.repeat(
             np.sqrt(weights[start : start + _ROWS_PER_BLOCK]), np.diff(block.indptr)
         )
-        block = block.toarray() if dense else block
-        total += block.T @ block if dense else (block.T @ block).toarray()
-    return to_knots.T @ (to_knots.T @ total).T
+        block = to_knots.T @ block.T.toarray() if dense else block.T
+        total += block @ block.T if dense else (block @ block.T).toarray()
+    return total if dense else to_knots.T @ (to_knots.T @ total).T
 
 
 def _sample_rows(design: csr_array, weights: Floats) -> tuple[Ints, Floats]:
@@ -66,9 +66,14 @@ def dependence(errors: Floats, blocks: Ints | None, most: float = 3) -> float:
     return float(np.clip((np.bincount(blocks, errors) ** 2).sum() / (errors @ errors), 1, most))
 
 
-def _inverse(matrix: Floats) -> Floats:
-    lower = lapack.dpotri(cho_factor(matrix, lower=True, check_finite=False)[0], lower=True)[0]
-    return np.tril(lower) + np.tril(lower, -1).T
+def _inverse_root(gram: Floats, active: Ints, penalties: Floats) -> Floats:
+    """A triangular R such that RᵀR is the inverse of the penalised Gram matrix of the active coefficients."""
+    matrix = gram.take(active, axis=0).take(active, axis=1)
+    matrix.flat[:: len(active) + 1] += penalties
+    root, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The penalised Gram matrix is not positive definite.")
+    return lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
 
 
 def _weak_units(mean: Floats, covariance: Floats, penalties: Floats, units: Ints, n_units: int) -> list[int]:
@@ -148,10 +153,10 @@ class PenalisedFit:
         """The minimum of the quadratic model, after MacKay's updates of the penalties."""
         least = 1e-9 * self.gram[0, 0]
         for remaining in range(n_updates, -1, -1):
-            active = np.isfinite(self.penalties[self.groups])
+            active = np.flatnonzero(np.isfinite(self.penalties[self.groups]))
             groups, penalties = self.groups[active], self.penalties[self.groups[active]]
-            inverse = _inverse(self.gram[np.ix_(active, active)] + np.diag(penalties))
-            solution, freedom = inverse @ right[active], 1 - penalties * np.diag(inverse)
+            root = _inverse_root(self.gram, active, penalties)
+            solution, freedom = root @ right[active] @ root, 1 - penalties * np.einsum("ij,ij->j", root, root)
             if remaining:
                 freedoms = np.bincount(groups, freedom, len(self.penalties))
                 sizes = np.bincount(groups, solution**2, len(self.penalties))
@@ -189,11 +194,11 @@ class PenalisedFit:
         """Drop the `units` whose evidence does not outweigh the odds that a unit is idle; say if any went."""
         active = np.flatnonzero(np.isfinite(self.penalties[self.groups]))
         penalties, noise = self.penalties[self.groups[active]], self._noise(self.pulls())
-        posterior = _inverse(self.gram[np.ix_(active, active)] + np.diag(penalties))
+        root = _inverse_root(self.gram, active, penalties)
         # Among many candidates for few rows, the best fit the noise itself and hide some of it.
         noise *= min(3, 1 + 2 * np.log(n_tried + 1) * (self.freedom - 1) / len(self.y))
         mean = self.coefficients[active] / noise**0.5
-        weak = _weak_units(mean, posterior, penalties, units[active], max(units.max(), n_tried))
+        weak = _weak_units(mean, root.T @ root, penalties, units[active], max(units.max(), n_tried))
         dropped = np.isin(units, weak)
         self.penalties[self.groups[dropped]] = np.inf
         return bool(dropped.any())

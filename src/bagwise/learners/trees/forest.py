@@ -72,7 +72,13 @@ class _Grower:
         size = n_trees * (len(rows) // self.min_leaf + 1)
         features, thresholds = np.empty(size, np.int32), np.empty(size)
         children, leaves = np.empty((size, 2), np.int32), np.empty((size, self.y.shape[1]))
-        labelled = (X, self.y[rows], self.weights[rows], np.arange(len(rows), dtype=np.uint32), self.min_leaf)
+        labelled = (
+            X,
+            np.ascontiguousarray(self.y[rows]),
+            self.weights[rows],
+            np.arange(len(rows), dtype=np.uint32),
+            self.min_leaf,
+        )
         work, roots, n_nodes, n_leaves = np.empty((5, self.width), np.float32), [], 0, 0
         bits, nodes = (X.view(np.int32), work.view(np.int32)), (features, thresholds, children, leaves)
         for _ in range(n_trees):

@@ -20,20 +20,18 @@ def _set_ranges(bits: Ints, rows: Ints, first: int, ranges: Ints) -> None:
 
 
 @compiled
-def _best_cut(
-    X: Floats, y: Floats, weights: Floats, rows: Ints, first: int, mean: Floats, min_leaf: int, work: Floats
-) -> int:
-    """The column of the window whose cut, in `work[0]`, lowers the squared error most, or -1."""
+def _sum_along_window(
+    X: Floats, y: Floats, weights: Floats, rows: Ints, first: int, mean: Floats, work: Floats
+) -> None:
+    """For the right side of each cut: its count, its weight, and the squares of its sums of residuals."""
     cuts, counts, masses, sums, squares = work[0], work[1], work[2], work[3], work[4]
-    zero, one, total = np.float32(0), np.float32(1), np.float32(0)
+    zero, one = np.float32(0), np.float32(1)
     for target in range(y.shape[1]):
-        total = zero
         for j in range(len(cuts)):
             counts[j], masses[j], sums[j] = 0, 0, 0
         for row in rows:
             weight = np.float32(weights[row])
             pull = np.float32(weights[row] * (y[row, target] - mean[target]))
-            total += weight
             for j in range(len(cuts)):
                 right = one if X[row, np.uint64(first + j)] > cuts[j] else zero
                 counts[j] += right
@@ -41,26 +39,58 @@ def _best_cut(
                 sums[j] += right * pull
         for j in range(len(cuts)):
             squares[j] = sums[j] * sums[j] + (squares[j] if target else zero)
-    best, best_gain, slack = -1, -one, np.float32(1e-6) * total
-    for j in range(len(cuts)):
-        gain = squares[j] / ((masses[j] + slack) * (total - masses[j] + slack))
-        valid = (counts[j] >= min_leaf) & (counts[j] <= len(rows) - min_leaf) & (gain > best_gain)
+
+
+@compiled
+def _sum_by_product(
+    X: Floats, y: Floats, weights: Floats, rows: Ints, first: int, mean: Floats, work: Floats
+) -> None:
+    """The same by one matrix product, which is quicker for many targets."""
+    width, n_targets = work.shape[1], y.shape[1]
+    sides, pulls = np.empty((len(rows), width), np.float32), np.empty((len(rows), n_targets + 2), np.float32)
+    for i, row in enumerate(rows):
+        pulls[i, n_targets], pulls[i, n_targets + 1] = 1, weights[row]
+        for target in range(n_targets):
+            pulls[i, target] = weights[row] * (y[row, target] - mean[target])
+        for j in range(width):
+            sides[i, j] = X[row, np.uint64(first + j)] > work[0, j]
+    sums = np.dot(sides.T, pulls)
+    for j in range(width):
+        work[1, j], work[2, j], work[4, j] = sums[j, n_targets], sums[j, n_targets + 1], 0
+        for target in range(n_targets):
+            work[4, j] += sums[j, target] * sums[j, target]
+
+
+@compiled
+def _best_cut(n_rows: int, mass: float, min_leaf: int, work: Floats) -> int:
+    """The column of the window whose cut lowers the squared error most, or -1."""
+    counts, masses, squares, total = work[1], work[2], work[4], np.float32(mass)
+    best, best_gain, slack = -1, np.float32(-1), np.float32(1e-6) * total
+    for j in range(len(counts)):
+        gain = squares[j] / ((masses[j] + slack) * (abs(total - masses[j]) + slack))
+        valid = (counts[j] >= min_leaf) & (counts[j] <= n_rows - min_leaf) & (gain > best_gain)
         best, best_gain = (j if valid else best), (gain if valid else best_gain)
     return best
 
 
 @compiled
-def _set_mean(y: Floats, weights: Floats, rows: Ints, mean: Floats) -> bool:
-    """Write the rows' weighted mean label, and say whether their labels differ."""
-    differ = False
-    for target in range(y.shape[1]):
-        total, mass = 0.0, 0.0
-        for row in rows:
-            total += weights[row] * y[row, target]
-            mass += weights[row]
+def _set_mean(y: Floats, weights: Floats, rows: Ints, mean: Floats) -> float:
+    """Write the rows' weighted mean label, and return their weight; or zero, if their labels are equal."""
+    differ, mass = False, 0.0
+    for target in range(len(mean)):
+        mean[target] = 0
+    for row in rows:
+        mass += weights[row]
+        for target in range(len(mean)):
+            mean[target] += weights[row] * y[row, target]
+    for target in range(len(mean)):
+        mean[target] /= mass
+    for row in rows:
+        for target in range(len(mean)):
             differ |= y[row, target] != y[rows[0], target]
-        mean[target] = total / mass
-    return differ
+        if differ:
+            return mass
+    return 0.0
 
 
 @compiled
@@ -83,7 +113,8 @@ def grow_tree(
         depth -= 1
         start, stop, parent, side = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]
         here, mean, best, first = rows[start:stop], leaves[n_leaves], -1, 0
-        if _set_mean(y, weights, here, mean) and len(here) >= 2 * min_leaf:
+        mass = _set_mean(y, weights, here, mean)
+        if mass > 0 and len(here) >= 2 * min_leaf:
             state = (state * 48271 + 11) % 2147483647
             for skip in range(0, n_columns, width):
                 first = (state + skip) % n_columns
@@ -91,7 +122,11 @@ def grow_tree(
                 draw = (state // n_columns + skip) % (len(uniforms) - width)
                 for j in range(width):
                     work[0, j] += uniforms[draw + j] * (work[1, j] - work[0, j])
-                best = _best_cut(X, y, weights, here, first, mean, min_leaf, work)
+                if y.shape[1] > 3 and len(here) > 16:
+                    _sum_by_product(X, y, weights, here, first, mean, work)
+                else:
+                    _sum_along_window(X, y, weights, here, first, mean, work)
+                best = _best_cut(len(here), mass, min_leaf, work)
                 if best >= 0:
                     break
         if parent >= 0:

@@ -83,11 +83,12 @@ def _fit_mean(task: Task) -> tuple[Ensemble, CrossFit[Disagreement]]:
     """
     cautious = Boosting({"feature_fraction": 1, "feature_fraction_bynode": 0.7, "lambda_l2": 5})
     members = stages(
-        {"kernel": GaussianProcess(), "forest": with_effort(0.45, Forest())},
         {
-            "boosting": correcting(["kernel"], cautious),
+            "kernel": GaussianProcess(),
             "splines": only_if(_suits_splines, Splines(nested=True)),
+            "forest": with_effort(0.45, Forest()),
         },
+        {"boosting": correcting(["kernel"], cautious, against=["forest"])},
         without=("lasso", "ridge"),
     )
     fits = fit_members(task, *members)

@@ -7,12 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
+from typing import Any, cast
 from urllib.parse import unquote
 
 import polars as pl
 
 from bagwise.data.annotated import COORDINATES
 from bagwise.data.progress import log
+from bagwise.io.locations import is_local, same_file
 from bagwise.io.tables.columns.text import read_ids
 from bagwise.io.tables.formats import arrays
 from bagwise.io.tables.formats.layout import UNNAMED
@@ -62,15 +64,23 @@ def _stop(error: OSError) -> None:
 def files_below(folder: Path) -> list[Path]:
     """The files in a folder and below it, through links too, but for hidden ones."""
     files, seen = [], set()
-    for parent, folders, names in os.walk(folder, onerror=_stop, followlinks=True):
+    local = is_local(folder)
+    walk = (
+        os.walk(folder, onerror=_stop, followlinks=True) if local else cast(Any, folder).walk(on_error=_stop)
+    )
+    for parent, folders, names in walk:
         if "_delta_log" in folders:
             raise FileError(
                 f"{parent} is a Delta table, whose files include deleted rows. Export it as Parquet."
             )
-        is_new = (real := os.path.realpath(parent)) not in seen
+        is_new = (real := os.path.realpath(parent) if local else parent) not in seen
         seen.add(real)
         folders[:] = sorted(name for name in folders if is_new and not name.startswith(_HIDDEN))
-        files += [Path(parent, name) for name in names if is_new and not name.startswith(_HIDDEN)]
+        files += [
+            Path(parent, name) if local else parent / name
+            for name in names
+            if is_new and not name.startswith(_HIDDEN)
+        ]
     return sorted(files)
 
 
@@ -78,7 +88,7 @@ def table_files(folder: Path, labels: Path | None = None) -> list[Path]:
     """The tables in a folder and below it, but for the `labels`. Among others, .txt files are notes."""
     files = [file for file in files_below(folder) if is_table_file(file) or is_parquet(file)]
     files = [file for file in files if not stem(file).lower().startswith(("readme", "license", "licence"))]
-    files = [file for file in files if not (labels and file.samefile(labels))]
+    files = [file for file in files if not (labels and same_file(file, labels))]
     if not files:
         kinds = "CSV, TSV, xlsx, Parquet, JSON Lines, FCS, NumPy or HDF5 files"
         raise FileError(f"{folder} holds no {kinds}{' besides the labels' * bool(labels)}.")

@@ -11,7 +11,9 @@ from threading import Lock
 
 import polars as pl
 
+from bagwise.io.locations import is_local
 from bagwise.io.tables.sheet import Dialect, FileError, Sheet, Trait
+from bagwise.runtime.forks import require_polars
 
 MAGIC = b"PAR1"
 
@@ -33,23 +35,27 @@ def is_parquet(path: Path) -> bool:
 @contextmanager
 def open_parquet(path: Path, source: Path | bytes) -> Iterator[tuple[pl.LazyFrame, frozenset[str]]]:
     """A query to run inside the block, and the columns that pandas wrote as categoricals."""
+    require_polars()
+    is_near = isinstance(source, bytes) or is_local(source)
+    place = source if is_near else str(source)
     try:
         with ExitStack() as undo:
-            metadata = pl.read_parquet_metadata(source)
+            metadata = pl.read_parquet_metadata(place)
             # Only this variable lets Polars open a file with a zone such as +05:30.
             if re.search(_OFFSET.encode(), b64decode(metadata.get("ARROW:schema", ""))):
                 undo.enter_context(_ANY_ZONE_LOCK)
                 if _ANY_ZONE not in os.environ:
                     os.environ[_ANY_ZONE] = "1"
                     undo.callback(os.environ.pop, _ANY_ZONE)
-            frame = pl.scan_parquet(source, glob=False, hive_partitioning=False)
+            frame = pl.scan_parquet(place, glob=False, hive_partitioning=False)
             types = enumerate(frame.collect_schema().items())
             plain = [_plain(pl.nth(j), dtype).alias(name) for j, (name, dtype) in types]
             described = json.loads(metadata.get("pandas", "{}")).get("columns", ())
             categorical = frozenset(str(c["name"]) for c in described if c["pandas_type"] == "categorical")
             yield frame.select(plain), categorical
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise FileError(f"{path} is a damaged Parquet file ({str(error).splitlines()[0]}).") from None
+        problem = "is a damaged Parquet file" if is_near else "cannot be read as Parquet"
+        raise FileError(f"{path} {problem} ({str(error).splitlines()[0]}).") from None
 
 
 def read_parquet(path: Path, source: Path | bytes, dialect: Dialect, n_rows: int | None = None) -> Sheet:

@@ -18,6 +18,7 @@ from bagwise.io.tables.formats.records import read_records
 from bagwise.io.tables.formats.workbook import read_workbook
 from bagwise.io.tables.names import tidy_name
 from bagwise.io.tables.sheet import Dialect, FileError, NoRowsError, Sheet
+from bagwise.runtime.forks import require_polars
 
 MAX_BYTES = 4 << 30
 
@@ -27,6 +28,7 @@ _ZIP, _OLD_EXCEL, _GZIP = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"
 
 def read_sheet(path: Path, dialect: Dialect = Dialect()) -> Sheet:  # noqa: B008
     """The table in a CSV, TSV, JSON Lines, workbook, Parquet or FCS file, gzipped or not; or arrays."""
+    require_polars()
     if path.suffix.lower() in arrays.ENDINGS:
         sheet = arrays.read_arrays(path, dialect)
     elif (data := _read_bytes(path)).startswith(parquet.MAGIC):

@@ -62,3 +62,12 @@ def test_the_median_vote_is_the_median_of_single_trees_and_is_held_out():
     ]
     assert_allclose(MedianVote(trees).predict(new), np.median(singles, axis=0))
     assert np.abs(fit.derived(MedianVote, X, 1) - y).mean() > 0.5
+
+
+def test_copies_of_a_target_give_its_own_trees():
+    """Many targets are summed in another order than few."""
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(900, 5)), rng.uniform(0.5, 2, 900)
+    y, folds = X[:, :1] * X[:, 1:2] + rng.normal(size=(900, 1)), [(np.arange(700), np.arange(700, 900))]
+    one, many = (fit_forest(X, y.repeat(n, axis=1), weights, folds, n_trees=5, min_leaf=20) for n in (1, 6))
+    np.testing.assert_allclose(many.held_out[:, 3], one.held_out[:, 0], atol=1e-9)

@@ -77,3 +77,14 @@ def test_a_sampled_hessian_gives_the_same_fit_even_for_a_rare_category(monkeypat
     monkeypatch.setattr(splines, "_SAMPLED_ROWS", 10**9)
 
     assert_allclose(sampled, fit_splines(X, y, None, []).held_out, atol=0.03)
+
+
+@pytest.mark.parametrize("n_real", [2, 300])
+def test_hundreds_of_lines_are_fitted_only_if_they_show_promise(n_real):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 300))
+    truth = X[:, :n_real].sum(axis=1) / n_real**0.5
+    y = truth[:1000] + rng.normal(0, 0.5, 1000)
+    assert (len(splines.Basis(X[:1000], y - y.mean()).terms) == 300) == (n_real == 300)
+    fit = fit_splines(X[:1000], y, None, [])
+    assert np.mean((fit.predictor.predict(X[1000:])[:, 0] - truth[1000:]) ** 2) < 0.2

@@ -114,43 +114,43 @@ def _cos_pi(builder: Any, t: Any, _bits: int) -> Any:
 # They use only what `with_primitives` can replace, as PyTorch and Triton run them too.
 
 
-@compiled
+@compiled(inner=True)
 def _gaussian(x: Any, s: Any, real: Any) -> Any:
     return _exp2(real(-0.5 * _LOG2_E) * x)
 
 
-@compiled
+@compiled(inner=True)
 def _exponential(x: Any, s: Any, real: Any) -> Any:
     return _exp2(real(-_LOG2_E) * sqrt(abs(x)))
 
 
-@compiled
+@compiled(inner=True)
 def _cauchy(x: Any, s: Any, real: Any) -> Any:
     return real(1.0) / (real(1.0) + x)
 
 
-@compiled
+@compiled(inner=True)
 def _linear_t(x: Any, s: Any, real: Any) -> Any:
     return real(1.0) / (real(1.0) + sqrt(abs(x)))
 
 
-@compiled
+@compiled(inner=True)
 def _generalized_t(x: Any, s: Any, real: Any) -> Any:
     return real(1.0) / (real(1.0) + _exp2(real(0.5) * s * _log2(abs(x))) * real(x > 0))
 
 
-@compiled
+@compiled(inner=True)
 def _multiquadric(x: Any, s: Any, real: Any) -> Any:
     return real(1.0) / sqrt(real(1.0) + abs(x))
 
 
-@compiled
+@compiled(inner=True)
 def _squared_cauchy(x: Any, s: Any, real: Any) -> Any:
     base = real(1.0) + real(0.25) * x
     return real(1.0) / (base * base)
 
 
-@compiled
+@compiled(inner=True)
 def _rational(x: Any, s: Any, real: Any) -> Any:
     u = min(x * real(0.5 / s), real(1e37))
     base = real(1.0) + u
@@ -158,19 +158,19 @@ def _rational(x: Any, s: Any, real: Any) -> Any:
     return _exp2(-s * (_log2(base) + real(_LOG2_E) * (u - (base - real(1.0))) / base))
 
 
-@compiled
+@compiled(inner=True)
 def _matern(x: Any, s: Any, real: Any) -> Any:
     r = sqrt(min(s * abs(x), real(1e6)))  # Of order s / 2, for an s of 3 or 5.
     return (real(1.0) + r * (real(1.0) + real((s - 3) / 6) * r)) * _exp2(real(-_LOG2_E) * r)
 
 
-@compiled
+@compiled(inner=True)
 def _low_polynomial(x: Any, s: Any, real: Any) -> Any:
     base, one = real(1.0) + x, real(1.0)
     return base * (base if s > 1 else one) * (base if s > 2 else one) * (base if s > 3 else one)
 
 
-@compiled
+@compiled(inner=True)
 def _polynomial(x: Any, s: Any, real: Any) -> Any:
     return (real(1.0) + x) ** int(s)
 
@@ -285,7 +285,7 @@ def _differences(_context: Any, left: Any, across: Any, tile: Any) -> Any:
     return types.void(left, across, tile), emit
 
 
-@compiled(reorder=True)
+@compiled(reorder=True, inner=True)
 def _mend_near_pairs(point: Floats, others: Floats, scale: float, norm: float, row: Floats) -> None:
     """Recompute the squared distances at which the matrix product has cancelled, or overflowed."""
     limit, found = row.dtype.type(_NEAR * norm), False
@@ -300,14 +300,14 @@ def _mend_near_pairs(point: Floats, others: Floats, scale: float, norm: float, r
                 row[j] = total
 
 
-@compiled
+@compiled(inner=True)
 def _aligned_zeros(n: int, like: Floats) -> Floats:
     """Zeros that start on a cache line, so that no vector load straddles two."""
     spare = np.zeros(n + 16, like.dtype)
     return spare[-np.int64(spare.ctypes.data) % 64 // spare.itemsize :][:n]
 
 
-@compiled
+@compiled(inner=True)
 def _drain(sums: Floats, weights: Floats, ends: Ints, out: Floats) -> None:
     """Move points' weighted sums into the totals of their bags, which stop at `ends`."""
     j = np.uint64(0)

@@ -81,8 +81,7 @@ class PointSets:
 
     def shares(self, codes: Floats | Ints, n_codes: int) -> Floats:
         """Each bag's weight on each of the points' codes from 0 to `n_codes` - 1. Others are ignored."""
-        codes = np.asarray(codes)
-        cells = np.where((codes >= 0) & (codes < n_codes), codes, n_codes).astype(np.intp)
+        cells = np.asarray(np.where((codes >= 0) & (codes < n_codes), codes, n_codes), np.intp)
         cells += np.repeat(np.arange(len(self)) * (n_codes + 1), self.sizes)
         totals = np.bincount(cells, self.point_weights(), len(self) * (n_codes + 1))
         return np.asarray(totals, float).reshape(len(self), -1)[:, :-1]

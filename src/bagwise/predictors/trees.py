@@ -17,7 +17,7 @@ AT_MOST, AT_MOST_OR_MISSING, IN_SET = 0, 1, 2
 
 
 # Indices are cast to unsigned types in the loops, which spares the test for negative ones.
-@compiled
+@compiled(inner=True)
 def _is_in_set(code: float, number: int, bounds: Ints, bits: Ints) -> bool:
     if not 0 <= code < 32 * (bounds[number + 1] - bounds[number]):
         return False

@@ -198,7 +198,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.where: lambda x, mask, *choices: torch.where(x.beside(mask), *x.alike(choices)),
     np.take_along_axis: lambda x, a, at, axis: torch.take_along_dim(x.beside(a), x.beside(at), axis),
     np.nan_to_num: lambda x, a: a.tensor.nan_to_num(),
-    np.tensordot: lambda x, a, b, axes: torch.tensordot(*x.alike([a, b]), axes),
+    np.tensordot: lambda x, a, b, axes: torch.tensordot(*x.alike([a, b]), dims=axes),
     np.linalg.norm: lambda x, a, axis: torch.linalg.vector_norm(a.tensor, dim=axis),
     np.einsum: _einsum,
     np.diff: _diff,

@@ -5,10 +5,11 @@ import numpy as np
 from bagwise.data.arrays import Array, Floats, Ints
 from bagwise.runtime.compiled import compiled
 
+_TILE = 256
 # Indices are cast to unsigned types throughout, which spares the test for negative ones.
 
 
-@compiled
+@compiled(inner=True)
 def _set_ranges(bits: Ints, rows: Ints, first: int, ranges: Ints) -> None:
     """Write the lowest and highest value of each column of the window that starts at `first`."""
     for j in range(ranges.shape[1]):
@@ -19,7 +20,7 @@ def _set_ranges(bits: Ints, rows: Ints, first: int, ranges: Ints) -> None:
             ranges[0, j], ranges[1, j] = min(x, ranges[0, j]), max(x, ranges[1, j])
 
 
-@compiled
+@compiled(inner=True)
 def _sum_along_window(
     X: Floats, y: Floats, weights: Floats, rows: Ints, first: int, mean: Floats, work: Floats
 ) -> None:
@@ -41,27 +42,36 @@ def _sum_along_window(
             squares[j] = sums[j] * sums[j] + (squares[j] if target else zero)
 
 
-@compiled
-def _sum_by_product(
+@compiled(inner=True, reorder=True)
+def _sum_along_rows(
     X: Floats, y: Floats, weights: Floats, rows: Ints, first: int, mean: Floats, work: Floats
 ) -> None:
-    """The same by one matrix product, which is quicker for many targets."""
-    width, n_targets = work.shape[1], y.shape[1]
-    sides, pulls = np.empty((len(rows), width), np.float32), np.empty((len(rows), n_targets + 2), np.float32)
-    for i, row in enumerate(rows):
-        pulls[i, n_targets], pulls[i, n_targets + 1] = 1, weights[row]
-        for target in range(n_targets):
-            pulls[i, target] = weights[row] * (y[row, target] - mean[target])
+    """The same from a tile of rows at a time, which is quicker for many targets."""
+    width, n_lines = work.shape[1], y.shape[1] + 2
+    sides, lines = np.empty((width, _TILE), np.float32), np.empty((n_lines, _TILE), np.float32)
+    sums = np.empty((width, n_lines), np.float32)
+    for start in range(0, len(rows), _TILE):
+        n = min(_TILE, len(rows) - start)
+        for i in range(n):
+            row = rows[np.uint64(start + i)]
+            lines[0, i], lines[1, i] = 1, weights[row]
+            for target in range(y.shape[1]):
+                lines[np.uint64(2 + target), i] = weights[row] * (y[row, target] - mean[target])
+            for j in range(width):
+                sides[j, i] = X[row, np.uint64(first + j)] > work[0, j]
         for j in range(width):
-            sides[i, j] = X[row, np.uint64(first + j)] > work[0, j]
-    sums = np.dot(sides.T, pulls)
+            for line in range(n_lines):
+                total = sums[j, line] if start else np.float32(0)
+                for i in range(n):
+                    total += sides[j, i] * lines[line, i]
+                sums[j, line] = total
     for j in range(width):
-        work[1, j], work[2, j], work[4, j] = sums[j, n_targets], sums[j, n_targets + 1], 0
-        for target in range(n_targets):
-            work[4, j] += sums[j, target] * sums[j, target]
+        work[1, j], work[2, j], work[4, j] = sums[j, 0], sums[j, 1], 0
+        for line in range(2, n_lines):
+            work[4, j] += sums[j, line] * sums[j, line]
 
 
-@compiled
+@compiled(inner=True)
 def _best_cut(n_rows: int, mass: float, min_leaf: int, work: Floats) -> int:
     """The column of the window whose cut lowers the squared error most, or -1."""
     counts, masses, squares, total = work[1], work[2], work[4], np.float32(mass)
@@ -73,7 +83,7 @@ def _best_cut(n_rows: int, mass: float, min_leaf: int, work: Floats) -> int:
     return best
 
 
-@compiled
+@compiled(inner=True)
 def _set_mean(y: Floats, weights: Floats, rows: Ints, mean: Floats) -> float:
     """Write the rows' weighted mean label, and return their weight; or zero, if their labels are equal."""
     differ, mass = False, 0.0
@@ -122,8 +132,8 @@ def grow_tree(
                 draw = (state // n_columns + skip) % (len(uniforms) - width)
                 for j in range(width):
                     work[0, j] += uniforms[draw + j] * (work[1, j] - work[0, j])
-                if y.shape[1] > 3 and len(here) > 16:
-                    _sum_by_product(X, y, weights, here, first, mean, work)
+                if y.shape[1] > 3 and len(here) > 16 and width <= 32:
+                    _sum_along_rows(X, y, weights, here, first, mean, work)
                 else:
                     _sum_along_window(X, y, weights, here, first, mean, work)
                 best = _best_cut(len(here), mass, min_leaf, work)

@@ -23,7 +23,7 @@ MIXED = -1
 OPEN, USED = 0, 1
 
 
-@compiled
+@compiled(inner=True)
 def _partition(keys: Floats, order: Ints, low: int, high: int, middle: int) -> None:
     """Quickselect on [low, high), without branches on the keys. Ties cost one more pass at most."""
     while high - low > 1:
@@ -72,7 +72,7 @@ def split_nodes(points: Floats, order: Ints, spans: Ints, keys: Floats) -> None:
         spans[2 * node + 2, 0], spans[2 * node + 2, 1] = middle, stop
 
 
-@compiled
+@compiled(inner=True)
 def _search(
     tree: Tree, marks: Marks, query: Floats, mark: int, home: int, limit: float, budget: int, scratch: Scratch
 ) -> int:
@@ -149,7 +149,7 @@ def find_nearest(
             distances[q, slot], found[q, slot] = scratch[0][slot], scratch[1][slot]
 
 
-@compiled
+@compiled(inner=True)
 def _set_mark(spans: Ints, marks: Marks, position: int, mark: int) -> None:
     """Mark a point as open or used; a node is used when all of its points are."""
     point_marks, node_marks = marks

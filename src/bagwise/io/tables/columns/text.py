@@ -53,11 +53,12 @@ def _spelled(sheet: Sheet, name: str) -> pl.Series:
     if column.dtype.is_temporal():
         return column.dt.to_string()
 
-    def tidy(cells: pl.Series) -> pl.Series:
-        text = cells.str.normalize("NFC").str.replace_all(_INVISIBLE, "").str.replace_all(r"\p{Zs}", " ")
-        return text.str.strip_chars(" \t\n\0").replace("", None)
+    return per_distinct(_as_printed, column.cast(pl.String))
 
-    return per_distinct(tidy, column.cast(pl.String))
+
+def _as_printed(cells: pl.Series) -> pl.Series:
+    text = cells.str.normalize("NFC").str.replace_all(_INVISIBLE, "").str.replace_all(r"\p{Zs}", " ")
+    return text.str.strip_chars(" \t\n\0").replace("", None)
 
 
 def _without(column: pl.Series, marks: frozenset[str]) -> pl.Series:
@@ -101,19 +102,22 @@ def read_categories(sheet: Sheet, name: str, known: Sequence[str] = ()) -> pl.Se
 
     NA is a category where the column marks its missing values in another way.
     """
-    column = _spelled(sheet, name)
-    has_words = not column.unique().drop_nulls().is_in(list(MISSING_TEXT)).all()
-    has_na = has_words and not sheet.dialect.legacy and ("nulls" in sheet.traits or column.has_nulls())
-    column = _without(column, MISSING_TEXT - {*known, *["NA"] * has_na})
-    counts = column.drop_nulls().rename("text").value_counts().sort("count", "text", descending=[True, False])
-    text = pl.concat([pl.Series("text", known, pl.String), counts["text"]]).unique(maintain_order=True)
+    column = sheet.cells[name].alias("") if sheet.cells[name].dtype == pl.String else _spelled(sheet, name)
+    cells, counts = column.value_counts(parallel=True)
+    spelled = _as_printed(cells)
+    has_words = not spelled.drop_nulls().is_in(list(MISSING_TEXT)).all()
+    has_na = has_words and not sheet.dialect.legacy and ("nulls" in sheet.traits or spelled.has_nulls())
+    spelled = _without(spelled, MISSING_TEXT - {*known, *["NA"] * has_na})
+    totals = pl.DataFrame({"text": spelled, "count": counts}).drop_nulls().group_by("text").sum()
+    ranked = totals.sort("count", "text", descending=[True, False])["text"]
+    text = pl.concat([pl.Series("text", known, pl.String), ranked]).unique(maintain_order=True)
     table = pl.DataFrame([text, _spelling_key(text).alias("key")])
     table = table.with_columns(usual=pl.col("text").first().over("key"))[len(set(known)) :]
-    if not (merged := table.filter(pl.col("text") != pl.col("usual"))).height:
-        return column.alias(name)
-    pairs = f"{listing(merged['text'], 3)} as {listing(merged['usual'][:3])}"
-    sheet.notes.append(f"{sheet.path}, column {name!r}: read {pairs}.")
-    return column.replace(merged["text"], merged["usual"]).alias(name)
+    if (merged := table.filter(pl.col("text") != pl.col("usual"))).height:
+        pairs = f"{listing(merged['text'], 3)} as {listing(merged['usual'][:3])}"
+        sheet.notes.append(f"{sheet.path}, column {name!r}: read {pairs}.")
+        spelled = spelled.replace(merged["text"], merged["usual"])
+    return (column if spelled.equals(cells) else column.replace_strict(cells, spelled)).alias(name)
 
 
 def read_groups(sheet: Sheet, name: str) -> pl.Series:

@@ -77,7 +77,7 @@ def files_below(folder: Path) -> list[Path]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if is_new and not name.startswith(_HIDDEN))
         files += [
-            Path(parent, name) if local else parent / name
+            Path(parent, name) if local else cast(Path, parent) / name
             for name in names
             if is_new and not name.startswith(_HIDDEN)
         ]

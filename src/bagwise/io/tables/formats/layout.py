@@ -103,7 +103,9 @@ def _is_values(cells: list[str]) -> bool:
 def _blank(cells: pl.DataFrame, name: str) -> pl.Expr:
     """Whether a column's cells are empty, or only part of a ruled line."""
     if cells[name].dtype == pl.String:
-        return pl.nth(cells.get_column_index(name)).str.strip_chars(" \t\n\xa0\x1a-").fill_null("") == ""
+        return (
+            pl.nth(cells.get_column_index(name)).str.strip_chars_start(" \t\n\xa0\x1a-").fill_null("") == ""
+        )
     return pl.nth(cells.get_column_index(name)).is_null()
 
 

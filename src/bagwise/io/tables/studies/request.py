@@ -54,7 +54,10 @@ class Request(Dialect):
     device: str = "cpu"
 
     def __post_init__(self) -> None:
-        as_device(self.device)
+        try:
+            as_device(self.device)
+        except (ImportError, ValueError) as error:
+            raise FileError(str(error)) from None
         if sum(map(bool, (self.target, self.repeats, self.counts))) > 1:
             raise FileError("Name the label with just one of --target, --repeats and --counts.")
         for first, second in _EXCLUSIVE:

@@ -60,3 +60,17 @@ def test_one_dominant_weight_does_not_collapse_the_scale():
     features, residuals = rng.normal(size=(200, 2)), np.r_[1e-3, rng.normal(size=199)]
     model = fit_error_model(features, residuals, np.r_[1e9, np.ones(199)], make_folds(200))
     assert_allclose(np.median(around_zero(model, features).std()), 1, rtol=0.25)
+
+
+def test_repeats_in_a_few_groups_teach_no_scale():
+    """A group's rows share their features and most of their error, and the features are idle."""
+    groups, spreads = np.arange(22).repeat(5), []
+    folds = [(np.flatnonzero(groups % 5 != k), np.flatnonzero(groups % 5 == k)) for k in range(5)]
+    for rng in map(np.random.default_rng, range(12)):
+        features, residuals = (
+            rng.normal(size=(22, 8))[groups],
+            rng.normal(0, 2, 22)[groups] + rng.normal(size=110),
+        )
+        model = cross_fit_errors(features, residuals, None, folds, groups=groups).predictor
+        spreads.append(np.log(model.scale.predict(rng.normal(size=(200, 8)))).std())
+    assert np.mean(spreads) < 0.1

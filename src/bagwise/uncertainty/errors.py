@@ -18,7 +18,7 @@ from bagwise.uncertainty.scale import fit_scale
 from bagwise.uncertainty.scaled import Errors
 from bagwise.uncertainty.strata import Law, find_edges, laws_of
 
-_MIN_ERRORS, _MIN_ROWS = 20, 6
+_MIN_ERRORS, _MIN_ROWS, _TYPICAL = 20, 6, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +85,14 @@ def _by_row(sizes: Floats, weights: Floats, rows: Ints) -> tuple[Floats, Floats,
     return means, squares, mass / redundancy, float((counts / redundancy).sum())
 
 
+def _moulton_factor(features: Floats, sizes: Floats, weights: Floats, groups: Ints | None) -> float:
+    """The design effect on a typical feature's slope: large if a group shares both features and errors."""
+    if groups is None or not (varied := [x for x in features.T[:_TYPICAL] if np.ptp(x)]):
+        return 1.0
+    pulls = ((x - x.mean()) * (sizes - sizes.mean()) for x in varied)
+    return float(np.median([design_effect(each, weights, groups) for each in pulls]))
+
+
 def cross_fit_errors(
     features: Floats,
     residuals: Floats,
@@ -116,11 +124,20 @@ def cross_fit_errors(
     scale: Predictor = constant(unit)
     held_out[known] = unit
     means, squares, worth, n_errors = _by_row(sizes / unit, weights, rows)
+    units = None if groups is None else groups[known]
+    n_errors /= _moulton_factor(features[known], means, worth, units)
     if unit > resolution and len(known) >= _MIN_ROWS and n_errors >= _MIN_ERRORS and features.shape[1]:
         folds = _folds_for_scale(folds, known, len(features), groups, random_state)
         plan = Validation(len(known), seed=random_state)
         task = Task(
-            Features.of(features[known]), means[:, None], worth, plan, list(folds), "gamma", n_jobs=n_jobs
+            Features.of(features[known]),
+            means[:, None],
+            worth,
+            plan,
+            list(folds),
+            "gamma",
+            blocks=units,
+            n_jobs=n_jobs,
         )
         fit = fit_scale(task, squares[:, None], n_errors, np.arange(0) if factors is None else factors)
         scale, held_out[known] = chain(fit.predictor, affine(unit)), unit * fit.held_out

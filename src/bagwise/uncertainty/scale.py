@@ -17,6 +17,8 @@ from bagwise.predictors.algebra import Clip, Power, Product, affine, chain
 from bagwise.predictors.base import Predictor
 
 _FREE_COLUMNS = 48
+# On fewer errors, curves that were chosen with a fold in sight would seem to foretell its errors.
+_FEW_ERRORS = 200
 _MEMBERS = ("splines", "boosting", "forest")
 
 
@@ -78,7 +80,7 @@ def fit_scale(task: Task, squares: Floats, n_errors: float, factors: Ints) -> Cr
     }
     forest = Forest(min_leaf=in_rows(np.clip(n_errors**0.5 // 4, 4, 20)), breadth=len(columns) ** 0.5 / 2)
     members: dict[str, Learner] = {
-        "splines": Splines(surfaces=False),
+        "splines": Splines(surfaces=False, nested=n_errors < _FEW_ERRORS),
         "boosting": Boosting(params, Stopping(150, 15, 1.2e-3)),
         "forest": _root_mean_square(squares / multiples**2, with_effort(0.3, forest)),
     }

@@ -77,15 +77,14 @@ def settings(data):
 
 
 def fit_time(data):
-    print_header("Seconds to fit on the first fold", "BagRegressor", *RECIPES)
+    print_header("Seconds to fit on the first fold", "BagRegressor", 'effort="low"', *RECIPES)
     BagRegressor().fit(*tasks.moments("mean", [10] * 500, 0))
+    makers = BagRegressor, lambda: BagRegressor(effort="low"), *RECIPES.values()
     total = 0
     for name in tasks.REGRESSION:
         bags, y, folds = tasks.load(data, name)
         bags, y = bags[folds != 0], y[folds != 0]
-        rivals = {
-            make: lambda m=make, b=bags, y=y: m().fit(b, y) for make in (BagRegressor, *RECIPES.values())
-        }
+        rivals = {make: lambda m=make, b=bags, y=y: m().fit(b, y) for make in makers}
         seconds = np.array(list(race(rivals, repeats=2, warm=False)[0].values()))
         total = total + seconds
         print_row(name, *seconds)

@@ -1,7 +1,7 @@
 """Embed sentences from the docstrings of Python's standard library: python -m benchmarks.sentences FILE.npz
 
 A sentence is on a topic if it has one of its keywords. Others from that topic's modules are marked "unclear".
- This needs `transformers`, and downloads all-MiniLM-L6-v2.
+This needs `transformers`, and downloads all-MiniLM-L6-v2.
 """
 
 import ast

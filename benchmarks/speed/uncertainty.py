@@ -1,12 +1,14 @@
 """MeanVarianceRegressor beside two-stage LightGBM and NGBoost: python -m benchmarks.speed.uncertainty"""
 
 import time
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from ngboost import NGBRegressor
 
-from bagwise import MeanVarianceRegressor
+from bagwise import MeanVarianceRegressor, PropertyRegressor
 from benchmarks.peers.two_stage import TwoStage
 from benchmarks.timing import print_header, print_row, race
 from benchmarks.uncertainty import gaussian_nll
@@ -71,15 +73,28 @@ def time_predictions(name, models, new, labels):
     assert 0.85 < covered < 0.95, f"{name}: 90% intervals cover {covered:.0%}"
 
 
+def time_columns():
+    print_header("Seconds for 1,000 rows", "Columns that matter", "150 columns", "1,500", "Ratio")
+    for make, matter in product((PropertyRegressor, MeanVarianceRegressor), ("four", "all")):
+        fits = {}
+        for n_columns in (150, 1500):
+            X, y = table(1000, n_columns, seed=0)
+            fits[n_columns] = partial(
+                make().fit, X, y + (matter == "all") * 3 * X.sum(axis=1) / n_columns**0.5
+            )
+        narrow, wide = race(fits, repeats=1, warm=False)[0].values()
+        print_row(make.__name__, matter, narrow, wide, wide / narrow)
+
+
 def main():
     MeanVarianceRegressor().fit(*table(300, 3, seed=2)).predict_table(np.zeros((1, 3)))
     print_header("Fit", "Seconds", "Two-stage", "× two-stage", "× NGBoost", "NLL", "Two-stage's NLL")
     fitted = {}
     for n_rows, n_columns, framed in (
-        (500, 8, False),
-        (25_000, 3, False),
-        (25_000, 10, False),
-        (25_000, 10, True),
+        (800, 8, False),
+        (30_000, 3, False),
+        (30_000, 10, False),
+        (30_000, 10, True),
     ):
         (X, y), (new, labels) = table(n_rows, n_columns, seed=0), table(20_000, n_columns, seed=1)
         X, new = (as_frame(X), as_frame(new)) if framed else (X, new)
@@ -88,6 +103,7 @@ def main():
     print_header("Fitted on", "Predict, rows", "ms", "Two-stage", "× two-stage")
     for name, arguments in fitted.items():
         time_predictions(name, *arguments)
+    time_columns()
 
 
 if __name__ == "__main__":

@@ -175,3 +175,9 @@ def test_slips_in_the_arguments_get_their_remedy(refusal, runs):
 
 def test_classes_of_rows_are_said_to_be_out_of_scope(refusal, plots):
     assert "not single rows" in refusal("evaluate", plots.points, "--target", "soil")
+
+
+def test_a_missing_gpu_is_refused_before_any_reading(refusal):
+    assert "cuda:99 is a GPU" in refusal(
+        "fit", "absent.csv", "--target", "y", "--device", "cuda:99", "-o", "m"
+    )

@@ -233,3 +233,11 @@ def test_a_row_without_values_is_no_point_and_has_no_score(plots, bagwise_run, t
     )
     assert found.row(0) == ("p3", 1, None)
     assert found["score"][1:].to_numpy() == pytest.approx(expected["score"].to_numpy())
+
+
+def test_the_device_reaches_models_of_bags_and_no_others(plots, runs, bagwise_run, refusal, tmp_path):
+    """PyTorch's name for its CPU stands in for a GPU."""
+    on_tensors = bagwise_run("predict", plots.model, plots.points, "--device", "cpu:0").table["prediction"]
+    usual = bagwise_run("predict", plots.model, plots.points).table["prediction"]
+    assert 0 < (on_tensors - usual).abs().max() < 1e-2
+    assert "runs on the CPU alone" in refusal("predict", runs.model, plots.points, "--device", "cpu:0")

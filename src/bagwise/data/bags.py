@@ -1,6 +1,7 @@
 """Bags in memory: flat points plus offsets."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -28,9 +29,9 @@ def _padding(table: Table) -> Bools:
 
 def all_finite(values: Floats) -> bool:
     """By the extremes, which need no second array."""
-    blocks = in_blocks(values, max(1, _PIECE_CELLS // max(1, values.shape[1])))
-    ends = thread_map(lambda part: (part.min(initial=0), part.max(initial=0)), blocks, None)
-    return bool(np.isfinite(ends).all())
+    if values.size > _PIECE_CELLS and len(values) > 1:
+        return all(thread_map(all_finite, in_blocks(values, max(1, _PIECE_CELLS // values.shape[1])), None))
+    return math.isfinite(values.min(initial=0)) and math.isfinite(values.max(initial=0))
 
 
 class Bags:
@@ -88,10 +89,11 @@ class Bags:
         keys = None if ids is None else as_keys(ids)
         table, sizes = gather_bags(points, keys)
         flat, masked = (None, None) if weights is None else gather_weights(weights, sizes, keys)
-        padding = _padding(table) if table.named else empty_rows(table.values)
-        if masked is not None:
-            padding |= masked
-        self._fill(table, sizes, flat, keys, None if ids is None else (), sampled, padding, None)
+        finite, padding = all_finite(table.values), masked
+        if not finite:
+            padding = _padding(table) if table.named else empty_rows(table.values)
+            padding |= False if masked is None else masked
+        self._fill(table, sizes, flat, keys, None if ids is None else (), sampled, padding, None, finite)
         self.attach(groups=groups, covariates=covariates)
 
     @classmethod
@@ -146,6 +148,7 @@ class Bags:
         sampled: bool | str,
         padding: Bools | None,
         rows: Ints | None,
+        finite: bool = False,
     ) -> None:
         self.points, self.columns, self.named = table.values, table.columns, table.named
         if padding is not None and padding.any():
@@ -160,7 +163,7 @@ class Bags:
         self.rows = rows
         # Where these are samples or pieces, the whole bags' `latest_dates`.
         self.whole_latest: Floats | None = None
-        if not all_finite(self.points) and np.isinf(self.points).any():
+        if not (finite or all_finite(self.points)) and np.isinf(self.points).any():
             point, column = np.argwhere(np.isinf(self.points))[0]
             raise ValueError(
                 f"Column {table.names[column]!r} of {self.owner_of(point)} has an infinite value. "

@@ -13,9 +13,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from bagwise.data.arrays import Ints
 from bagwise.data.segments import ranges
 from bagwise.kernels import loops
-from bagwise.kernels.runs import Run
 from bagwise.runtime.tensors import as_tensor, segment_sums
 
 if TYPE_CHECKING:
@@ -81,12 +81,19 @@ def _halves(values: Tensor, order: tuple[int, ...], depth: int) -> Tensor:
 
 
 def fused_sums(
-    formula: int, shape: float, left: Tensor, right: Tensor, run: Run, mend: "Mending | None", pairs: int
+    formula: int,
+    shape: float,
+    left: Tensor,
+    right: Tensor,
+    offsets: Ints,
+    weights: Tensor,
+    mend: "Mending | None" = None,
+    pairs: int = loops.ALL_PAIRS,
 ) -> Tensor:
-    """As `tiles._sums`. Unless all `pairs` are needed, the rows of `left` are the run's points too."""
-    offsets, n_rows, device = run.offsets, len(left), left.device
+    """As `tiles._sums`. Unless all `pairs` are needed, the rows of `left` are the bags' points too."""
+    n_bags, n_rows, device = len(offsets) - 1, len(left), left.device
     counts = -(-np.diff(offsets) // _CHUNK)
-    bags = np.arange(len(run)).repeat(counts)
+    bags = np.arange(n_bags).repeat(counts)
     starts, ends = offsets[bags] + _CHUNK * ranges(0 * counts, counts), offsets[bags + 1]
     wanted = (
         offsets[bags] * (pairs == loops.OWN_PAIRS),
@@ -94,11 +101,11 @@ def fused_sums(
     )
     chunks = np.column_stack([starts, np.minimum(starts + _CHUNK, ends), *wanted]).astype(np.int32)
     step = min(64, max(16, triton.next_power_of_2(3 * left.shape[1])))
-    depth, width = -(-3 * left.shape[1] // step) * step, 32 if len(right) < 48 * len(run) else 128
+    depth, width = -(-3 * left.shape[1] // step) * step, 32 if len(right) < 48 * n_bags else 128
     out = left.new_empty(len(chunks), n_rows)
     # The small products come first, as tensor cores cut off what a large sum has no digits for.
     operands = _halves(left, (1, 0, 0), depth), _halves(right, (0, 1, 0), depth)
-    tables = as_tensor(run.weights.astype(np.float32), device), as_tensor(chunks, device)
+    tables = weights.float(), as_tensor(chunks, device)
     mending = (out, out, out, 1.0)
     if mend is not None:
         mending = (mend.limits, mend.left.T.contiguous(), mend.right.T.contiguous(), mend.scale)
@@ -109,4 +116,4 @@ def fused_sums(
             _formula(formula), 0 if mend is None else mend.left.shape[1], depth,
             _HEIGHT, width, step, num_warps=8 if width > 64 else 4,
         )  # fmt: skip
-    return (out if len(chunks) == len(run) else segment_sums(out, as_tensor(bags, device), len(run))).T
+    return (out if len(chunks) == n_bags else segment_sums(out, as_tensor(bags, device), n_bags)).T

@@ -1,7 +1,7 @@
 """Numeric bags as the compiled loops take them: in runs of bounded size."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -89,8 +89,9 @@ class PointSets:
     def means(self) -> Floats:
         """The weighted mean of each bag, in float64."""
         if device_of(self.points) != HOST:
-            whole: Any = Run(self, slice(0, len(self)), self.offsets)
-            return np.asarray(whole.points.segment_sums(whole.weights, whole.bag_of, len(self)))
+            from bagwise.kernels.tiles import weighted_sums
+
+            return weighted_sums(self.points, Run(self, slice(0, len(self)), self.offsets))
         means = np.zeros((len(self), self.points.shape[1]))
         for run in self.runs(max(256, 2**19 // max(1, self.points.shape[1])), len(self)):
             loops.add_weighted(contiguous(run.points), run.weights, run.bag_of, means[run.bags])

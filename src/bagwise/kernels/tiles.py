@@ -46,10 +46,27 @@ def _can_fuse(x: Tensor) -> bool:
     return modern and x.dtype == torch.float32 and find_spec("triton") is not None
 
 
+def _owners_and_weights(run: Run, device: Any) -> tuple[Tensor, Tensor]:
+    """`run.bag_of` and `run.weights`, made on the device: the host would take longer than all else."""
+    owners = torch.repeat_interleave(as_tensor(np.diff(run.cuts), device), output_size=len(run.points))
+    if run.sets.weights is not None:
+        return owners, as_tensor(run.weights, device)
+    return owners, as_tensor(1 / np.diff(run.sets.offsets[run.bags.start : run.bags.stop + 1]), device)[
+        owners
+    ]
+
+
+def weighted_sums(values: Any, run: Run) -> Floats:
+    """Each bag's, from a row of values for each point of the run."""
+    values = getattr(values, "tensor", values)
+    owners, weights = _owners_and_weights(run, values.device)
+    return segment_sums(values * weights[:, None], owners, len(run)).cpu().numpy()
+
+
 def _sums(formula: int, shape: float, left: Tensor, right: Tensor, run: Run, mend: Mending | None) -> Tensor:
     """Shape (len(left), len(run)). `right` has a row for each point of the run."""
     function, height = loops.with_primitives(formula, _PRIMITIVES), max(1, _TILE_CELLS // len(right))
-    weights, owners = as_tensor(run.weights, left.device)[:, None], as_tensor(run.bag_of, left.device)
+    owners, weights = _owners_and_weights(run, left.device)
     parts = []
     for top in range(0, len(left), height):
         tile = right @ left[top : top + height].T
@@ -59,7 +76,7 @@ def _sums(formula: int, shape: float, left: Tensor, right: Tensor, run: Run, men
                 j, i = pairs.T
                 gaps = (mend.left[top + i] - mend.right[j]).double() * mend.scale
                 tile[j, i] = gaps.square().sum(1).to(tile.dtype)
-        parts.append(segment_sums(function(tile, shape, lambda x: x) * weights, owners, len(run)).T)
+        parts.append(segment_sums(function(tile, shape, lambda x: x) * weights[:, None], owners, len(run)).T)
     return torch.vstack(parts)
 
 
@@ -84,11 +101,11 @@ def kernel_block(
     if kernel.radial and _can_fuse(left):
         from bagwise.kernels.fused import fused_sums
 
-        sums = fused_sums(kernel.formula, kernel.s, left, right, b, mend, pairs)
+        weights = _owners_and_weights(b, device)[1]
+        sums = fused_sums(kernel.formula, kernel.s, left, right, b.offsets, weights, mend, pairs)
     else:
         sums = _sums(kernel.formula, kernel.s, left, right, b, mend)
-    weights, owners = as_tensor(a.weights, device)[:, None], as_tensor(a.bag_of, device)
-    return segment_sums(sums * weights, owners, len(a)).cpu().numpy()
+    return weighted_sums(sums, a)
 
 
 def fourier_sums(points: Any, run: Run, frequencies: Floats) -> Floats:
@@ -100,5 +117,6 @@ def fourier_sums(points: Any, run: Run, frequencies: Floats) -> Floats:
     if _can_fuse(left) and torch.maximum(left.abs().max(), right.abs().max()) < _LARGEST_HALF:
         from bagwise.kernels.fused import fused_sums
 
-        return fused_sums(loops.WAVE, 0.0, left, right, run, None, loops.ALL_PAIRS).T.cpu().numpy()
+        weights = _owners_and_weights(run, right.device)[1]
+        return fused_sums(loops.WAVE, 0.0, left, right, run.offsets, weights).T.cpu().numpy()
     return _sums(loops.WAVE, 0.0, left, right, run, None).T.cpu().numpy()

@@ -5,15 +5,18 @@ that it has a part in. `np.asarray(x)` fetches one, and `like=x` makes a new arr
 """
 
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+Result = TypeVar("Result")
+
 # A device's blocks are this many times as large as those that suit a core's cache.
 _ROOM = 16
-_turn = threading.RLock()
+# So many threads may send their arrays while one computes.
+_queue, _turn = threading.Semaphore(8), threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,14 @@ class Device:
 
         return DeviceArray(as_tensor(array, self.name))
 
-    def turn(self) -> AbstractContextManager[Any]:
-        """Threads take turns on a device, so that the room they need there does not add up."""
-        return nullcontext() if self.name is None else _turn
+    def apply(self, function: Callable[[Any], Result], array: Any) -> Result:
+        """`function` of the array on this device. Threads take turns, so that their needs do not add up."""
+        if self.name is None:
+            return function(array)
+        with _queue:
+            placed = self.put(array)
+            with _turn:
+                return function(placed)
 
 
 HOST = Device()

@@ -164,10 +164,6 @@ class DeviceArray(NDArrayOperatorsMixin):
     def sort(self) -> None:
         self.tensor.copy_(self.tensor.sort().values)
 
-    def segment_sums(self, weights: Any, owners: Any, n_segments: int) -> "DeviceArray":
-        weighted = self.tensor * self.beside(weights)[:, None]
-        return DeviceArray(segment_sums(weighted, self.beside(owners), n_segments))
-
     def clip(self, min: Any = -np.inf, max: Any = np.inf) -> "DeviceArray":
         return DeviceArray(torch.clamp(*self.alike([self, min, max])))
 

@@ -114,9 +114,7 @@ def summarise_aligned(
 
     def of_piece(piece: Bags) -> Floats:
         values, findings = encoder.examine(piece.table(), owner)
-        sets = PointSets.like(piece, values)
-        with device.turn():
-            means = summary(sets.on(device))
+        means = device.apply(lambda points: summary(PointSets.like(piece, points)), values)
         # A piece may be on another machine, so what it found travels back as further columns.
         flags = np.broadcast_to(findings.ravel(), (len(means), findings.size))
         return np.hstack([means, flags], dtype=means.dtype) if warn else means

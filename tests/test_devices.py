@@ -6,7 +6,6 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -25,6 +24,7 @@ from bagwise.kernels.runs import PointSets
 from bagwise.runtime.devices import HOST, as_device
 from tests.literal import DOT, RADIAL, literal_set_kernel, random_bags
 
+torch = pytest.importorskip("torch", reason="These tests need the extra gpu.")
 DEVICES = [torch.device("cpu"), *["cuda"] * torch.cuda.is_available()]
 on_devices = pytest.mark.parametrize("device", DEVICES, ids=str)
 TOLERANCE = {np.float64: 1e-9, np.float32: 2e-5}

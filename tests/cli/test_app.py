@@ -178,6 +178,6 @@ def test_classes_of_rows_are_said_to_be_out_of_scope(refusal, plots):
 
 
 def test_a_missing_gpu_is_refused_before_any_reading(refusal):
-    assert "cuda:99 is a GPU" in refusal(
+    assert "The device cuda:99" in refusal(
         "fit", "absent.csv", "--target", "y", "--device", "cuda:99", "-o", "m"
     )

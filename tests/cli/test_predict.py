@@ -237,6 +237,7 @@ def test_a_row_without_values_is_no_point_and_has_no_score(plots, bagwise_run, t
 
 def test_the_device_reaches_models_of_bags_and_no_others(plots, runs, bagwise_run, refusal, tmp_path):
     """PyTorch's name for its CPU stands in for a GPU."""
+    pytest.importorskip("torch")
     on_tensors = bagwise_run("predict", plots.model, plots.points, "--device", "cpu:0").table["prediction"]
     usual = bagwise_run("predict", plots.model, plots.points).table["prediction"]
     assert 0 < (on_tensors - usual).abs().max() < 1e-2

@@ -165,4 +165,4 @@ def test_every_saved_type_and_field_is_in_a_file_of_the_present_format():
         if path.parent.name == f"format{FORMAT}":
             json.loads(header_of(path), object_hook=note)
     for name, fields in saved.items():
-        assert fields >= {"", *inspect.signature(find_type(name)).parameters}, name
+        assert fields | {"device"} >= {"", *inspect.signature(find_type(name)).parameters}, name

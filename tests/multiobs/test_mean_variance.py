@@ -206,12 +206,14 @@ def test_counts_equal_the_labels_that_they_tally():
 
 
 def test_groups_give_the_error_at_a_new_group():
-    rng = np.random.default_rng(0)
-    groups = np.arange(3000) // 10
-    X = rng.random((300, 2))[groups] + 1e-3 * rng.normal(size=(3000, 2))
-    y = rng.normal(size=300)[groups] + 0.1 * rng.normal(size=3000)
-    model = MeanVarianceRegressor().fit(X[:500], y[:500], groups=groups[:500])
-    assert covered(model, X[500:], y[500:]).mean() > 0.8
+    """With 50 groups, coverage varies by about 0.06 between draws."""
+    groups, shares = np.arange(3000) // 10, []
+    for rng in map(np.random.default_rng, range(4)):
+        X = rng.random((300, 2))[groups] + 1e-3 * rng.normal(size=(3000, 2))
+        y = rng.normal(size=300)[groups] + 0.1 * rng.normal(size=3000)
+        model = MeanVarianceRegressor().fit(X[:500], y[:500], groups=groups[:500])
+        shares.append(covered(model, X[500:], y[500:]).mean())
+    assert np.mean(shares) > 0.82
 
 
 @pytest.mark.parametrize("cv", [TimeSeriesSplit(4), [(np.arange(200), np.arange(200, 300))]])

@@ -19,7 +19,7 @@ def random_curves(rng, step):
 def test_interpolation_is_numpys_row_by_row(seed):
     rng = np.random.default_rng(seed)
     (knots, values), x = np.sort(rng.normal(size=(2, 6, 9))), rng.normal(0, 2, (6, 20))
-    assert_allclose(interpolate(x, knots, values), list(map(np.interp, x, knots, values)))
+    assert_allclose(interpolate(x, knots, values), list(map(np.interp, x, knots, values, strict=True)))
     assert_allclose(interpolate(x[0], knots, values[0]), [np.interp(x[0], row, values[0]) for row in knots])
 
 

@@ -42,7 +42,9 @@ def test_a_given_support_overrides():
     free, bounded = (MeanVarianceRegressor(support=s).fit(X, y) for s in ("auto", (0, 1)))
     assert free.predict_quantiles(X, 0.9999).max() > 1 >= bounded.predict_quantiles(X, 0.9999).max()
     unbounded = MeanVarianceRegressor(support=(None, None, 0)).fit(X, rng.poisson(3, 300))
-    assert unbounded.predict_quantiles(X, 1e-6).max() < 0
+    d = unbounded.predict_distribution(X)
+    assert (d.support.low, d.support.step) == (-INF, 0)
+    assert (d.cdf(-0.5) > 0).all()
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def _checked(convert: Callable[[str], Any], accept: Callable[[Any], object], wha
         try:
             if accept(value := convert(text)):
                 return value
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             pass
         raise ArgumentTypeError(f"{text!r} is not {what}")
 

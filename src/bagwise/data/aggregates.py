@@ -1,7 +1,7 @@
 """Ways to reduce the labels of a bag's points to one."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from bagwise.data.arrays import Array, Floats
 from bagwise.data.encoder import listed
 
 # A function of a bag's values and of their weights, which are all positive.
-Reduction: TypeAlias = Callable[[Array, Floats], Any]
+type Reduction = Callable[[Array, Floats], Any]
 
 
 def weighted_median(values: Array, weights: Floats) -> Any:

@@ -311,7 +311,7 @@ class Bags:
 
     def sample(
         self, n_points: int, seed: int = 0, columns: Sequence[str] | None = None, *, by_age: bool = False
-    ) -> "Bags":
+    ) -> Bags:
         """Every bag cut down to at most `n_points`, chosen whatever the order of its points.
 
         With `by_age`, a bag keeps the same points if all its dates are shifted.
@@ -336,7 +336,7 @@ class Bags:
         return part
 
     def summarise(
-        self, summary: Callable[["Bags"], Floats], n_jobs: int | None = None, *, room: int = 1
+        self, summary: Callable[[Bags], Floats], n_jobs: int | None = None, *, room: int = 1
     ) -> Floats:
         """A row per bag, merged from the weighted means that `summary` gives for pieces of bags.
 

@@ -80,7 +80,7 @@ class Sketch:
             raise ValueError("A sketch needs a centre, a spread and a direction for each column.")
 
     @classmethod
-    def fit(cls, values: Floats) -> "Sketch":
+    def fit(cls, values: Floats) -> Sketch:
         center, spread = np.zeros(values.shape[1]), np.ones(values.shape[1])
         for j, column in enumerate(values[:: 1 + len(values) // _N_PROBES].T):
             if len(levels := np.unique(column[~np.isnan(column)])):

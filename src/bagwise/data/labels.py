@@ -111,7 +111,7 @@ class Lineage:
     ids: Array
     positions: tuple[Ints, ...] = ()
 
-    def take(self, positions: Ints) -> "Lineage":
+    def take(self, positions: Ints) -> Lineage:
         return Lineage(self.ids, (*(earlier[positions] for earlier in self.positions), positions))
 
 

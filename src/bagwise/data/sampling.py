@@ -61,7 +61,7 @@ class PointHash:
     salts: Array
 
     @classmethod
-    def of(cls, columns: tuple[Column, ...], wanted: Iterable[str] | None, seed: int) -> "PointHash":
+    def of(cls, columns: tuple[Column, ...], wanted: Iterable[str] | None, seed: int) -> PointHash:
         """The hash of the columns `wanted`, in that order; of all, if it names none of them."""
         place = {column.name: j for j, column in enumerate(columns)}
         positions = [place[name] for name in wanted or () if name in place] or list(range(len(columns)))
@@ -123,5 +123,5 @@ def representatives(
             picks = np.searchsorted(passed[1:], steps, side="right")
         chosen[run] = np.sort(rows[picks], axis=1)
 
-    thread_map(choose, map(slice, cuts[:-1], cuts[1:]), None)
+    thread_map(choose, map(slice, cuts[:-1], cuts[1:], strict=True), None)
     return chosen

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bagwise.data.arrays import Floats, Ints
 
-Folds: TypeAlias = list[tuple[Ints, Ints]]
+type Folds = list[tuple[Ints, Ints]]
 
 
 def make_seed(random_state: Any) -> int:

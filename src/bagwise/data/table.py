@@ -59,7 +59,7 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def take(self, rows: Any) -> "Table":
+    def take(self, rows: Any) -> Table:
         latest = self.latest and {name: dates[rows] for name, dates in self.latest.items()}
         return replace(self, values=self.values[rows], latest=latest)
 
@@ -304,7 +304,7 @@ def _seconds(value: datetime.time | datetime.timedelta) -> float:
 def _from_lists(name: str, lists: Array, present: Array) -> list[tuple[Column, Array]]:
     try:
         known = np.array(list(lists), dtype=float).reshape(len(lists), -1)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"Column {name!r} must hold lists of numbers of one length. Pad them, or drop the column."
         ) from None

@@ -45,7 +45,7 @@ class Validation:
         strata: Ints | None = None,
         y: Array | None = None,
         seed: int = 0,
-    ) -> "Validation":
+    ) -> Validation:
         """From codes for the groups, for replicates or copies, and for `ties`: items with equal features.
 
         Under forward splits, equal features at a later time are the future and no leak, so `ties` are free.
@@ -66,7 +66,7 @@ class Validation:
         plan = cls(n_items, None, None, splits, forward, n_folds, strata, seed)
         return plan.joined(groups).joined(merge_groups(_tying(replicates), None if forward else _tying(ties)))
 
-    def joined(self, codes: Ints | None) -> "Validation":
+    def joined(self, codes: Ints | None) -> Validation:
         """The plan in which a test item is also new in these codes."""
         if (codes := _tying(codes)) is None:
             return self
@@ -100,7 +100,7 @@ class Validation:
                 break
         return _usable(folds)
 
-    def take(self, positions: Ints) -> "Validation":
+    def take(self, positions: Ints) -> Validation:
         """The plan for these items. One that is taken twice counts as two."""
         units, crossed, strata = (
             None if codes is None else codes[positions] for codes in (self.units, self.crossed, self.strata)
@@ -111,7 +111,7 @@ class Validation:
             self, n_items=len(positions), units=units, crossed=crossed, splits=splits, strata=strata
         )
 
-    def inner(self) -> "Validation":
+    def inner(self) -> Validation:
         """The plan for tuning within a fold's training items, where the first of forward splits has none."""
         return self if self.splits else replace(self, splits=None)
 

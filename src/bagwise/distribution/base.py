@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,8 +12,6 @@ from sklearn.utils import Tags
 from bagwise.data.arrays import Array
 from bagwise.data.encoder import Encoder
 from bagwise.runtime.devices import Device, as_device
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class BagEstimator(BaseEstimator):
@@ -47,7 +45,7 @@ class BagEstimator(BaseEstimator):
         super().__setstate__(state)
         try:
             as_device(self.device)
-        except (ImportError, ValueError):
+        except ImportError, ValueError:
             self.device = "cpu" if "encoder_" in state else self.device
 
     def __sklearn_tags__(self) -> Tags:
@@ -57,7 +55,7 @@ class BagEstimator(BaseEstimator):
         return tags
 
 
-def all_or_nothing(fit: Method) -> Method:
+def all_or_nothing[Method: Callable[..., Any]](fit: Method) -> Method:
     """A fit replaces all fitted attributes, or else, if it fails or is interrupted, none."""
 
     @wraps(fit)

@@ -40,7 +40,7 @@ class Reach:
         require(self.low.shape == self.high.shape == self.slopes.shape and self.most >= 0, self, "shapes")
 
     @classmethod
-    def fit(cls, statistics: Floats, y: Floats) -> "Reach":
+    def fit(cls, statistics: Floats, y: Floats) -> Reach:
         """A statistic's slope counts as far as it explains the label."""
         centered, spread = statistics - statistics.mean(axis=0), float(np.std(y))
         scales = np.sqrt(np.mean(centered**2, axis=0, dtype=float)).clip(min=1e-6)

@@ -31,7 +31,7 @@ class Usual:
         require(is_array(self.axes, np.floating, len(self.spreads) - 1, len(self.center)), self, "axes")
 
     @classmethod
-    def fit(cls, statistics: Floats, kinds: Ints) -> "Usual":
+    def fit(cls, statistics: Floats, kinds: Ints) -> Usual:
         center, scale = statistics.mean(axis=0), np.hypot(statistics.std(axis=0), _LEAST_SPREAD)
         z = (statistics - center) / scale
         axes = randomized_svd(z, max(1, min(_MOST_AXES, len(z) // 8, z.shape[1])), random_state=0)[2]

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -26,7 +25,7 @@ _N_LANDMARKS = 1000
 TUNING_BAGS, TUNING_POINTS, TUNING_WORK = 500, 200_000, 1.5e9
 
 # A setting, and what to add to its held-out predictions for each bag to have had no say in choosing it.
-Tuned: TypeAlias = tuple[float, Floats | float]
+type Tuned = tuple[float, Floats | float]
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class ExactProducts:
         return self.set_kernel.between(sets, self.references, n_jobs=n_jobs)
 
 
-Inner: TypeAlias = ExactProducts | FeatureMap
+type Inner = ExactProducts | FeatureMap
 
 
 def exact_work(sizes: Ints, n_columns: int, kernel: Kernel) -> float:
@@ -84,7 +83,7 @@ class Problem:
     n_jobs: int | None
     device: Device = HOST
 
-    def subset(self, kept: Ints) -> "Problem":
+    def subset(self, kept: Ints) -> Problem:
         hold_out = self.hold_out.subset(kept, len(self.y))
         alpha = None if self.alpha is None else self.alpha * len(kept) / len(self.y)
         return replace(self, y=self.y[kept], weights=self.weights[kept], hold_out=hold_out, alpha=alpha)

@@ -58,7 +58,7 @@ class Training:
         classify: bool = False,
         censored: bool = False,
         exposure: Any = None,
-    ) -> "Training":
+    ) -> Training:
         source = as_source(bags)
         n, ids = len(source), source.ids
         labels: Any
@@ -103,7 +103,7 @@ class Training:
             source, labels[kept], classes, weights[kept], validation.take(kept), rows[originals], exposure
         )
 
-    def in_rates(self) -> "Training":
+    def in_rates(self) -> Training:
         """With labels per unit of exposure, which count as much as they were exposed."""
         if self.exposure is None:
             return self

@@ -40,9 +40,9 @@ class Score:
     value: float
     influence: Floats
     terms: Floats = field(default_factory=lambda: np.zeros(1))
-    basis: "Score | None" = None
+    basis: Score | None = None
 
-    def __sub__(self, other: "Score") -> "Score":
+    def __sub__(self, other: Score) -> Score:
         return Score(self.value - other.value, self.influence - other.influence, self.terms - other.terms)
 
     def standard_error(self, clusters: Ints | None) -> float:
@@ -54,7 +54,7 @@ class Score:
         n_clusters = len(_cluster_sums(self.influence, clusters))
         return float(stdtrit(max(1, n_clusters - 1), 0.975) * self.standard_error(clusters))
 
-    def exceeds(self, other: "Score", clusters: Ints | None) -> bool:
+    def exceeds(self, other: Score, clusters: Ints | None) -> bool:
         """Whether this score is the higher beyond doubt, by a paired, two-sided test at the 5% level.
 
         One huge difference blinds the t-test, however many others agree with it, and flipping signs has no
@@ -66,7 +66,7 @@ class Score:
         differences = _cluster_sums(gap.terms, clusters)
         return gap.value > gap.margin(clusters) or sign_flip_p_value(differences) < 0.025
 
-    def is_level_with(self, other: "Score", clusters: Ints | None) -> bool:
+    def is_level_with(self, other: Score, clusters: Ints | None) -> bool:
         """A test of equivalence: whether all of the difference's 95% interval is negligible."""
         gap = self - other
         return abs(gap.value) + gap.margin(clusters) <= NEGLIGIBLE * min(abs(self.value), abs(other.value))

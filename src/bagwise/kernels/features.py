@@ -1,7 +1,6 @@
 """Feature maps whose bag means have inner products close to the set kernel."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -91,7 +90,7 @@ class NystroemMap:
         )
 
 
-FeatureMap: TypeAlias = FourierMap | NystroemMap
+type FeatureMap = FourierMap | NystroemMap
 
 
 def fourier_map(kernel: Kernel, bandwidth: float, center: Floats, n_components: int, seed: int) -> FourierMap:

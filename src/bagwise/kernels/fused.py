@@ -87,7 +87,7 @@ def fused_sums(
     right: Tensor,
     offsets: Ints,
     weights: Tensor,
-    mend: "Mending | None" = None,
+    mend: Mending | None = None,
     pairs: int = loops.ALL_PAIRS,
 ) -> Tensor:
     """As `tiles._sums`. Unless all `pairs` are needed, the rows of `left` are the bags' points too."""

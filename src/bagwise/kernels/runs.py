@@ -49,18 +49,18 @@ class PointSets:
     def sizes(self) -> Ints:
         return np.diff(self.offsets)
 
-    def take(self, positions: Ints) -> "PointSets":
+    def take(self, positions: Ints) -> PointSets:
         sizes = self.sizes[positions]
         points = ranges(self.offsets[positions], sizes)
         return PointSets(
             self.points[points], offsets_of(sizes), None if self.weights is None else self.weights[points]
         )
 
-    def around(self, points: Floats) -> "PointSets":
+    def around(self, points: Floats) -> PointSets:
         """The same bags with other columns."""
         return PointSets(points, self.offsets, self.weights)
 
-    def on(self, device: Device) -> "PointSets":
+    def on(self, device: Device) -> PointSets:
         return self.around(device.put(self.points))
 
     def point_weights(self) -> Floats:
@@ -76,7 +76,7 @@ class PointSets:
             self.points[order[np.searchsorted(mass, (np.arange(n) + 0.4831) / n * mass[-1])]]
         )
 
-    def runs(self, n_points: int, n_bags: int) -> list["Run"]:
+    def runs(self, n_points: int, n_bags: int) -> list[Run]:
         return [Run(self, bags, cuts) for bags, cuts in split_evenly(self.offsets, n_points, n_bags)]
 
     def shares(self, codes: Floats | Ints, n_codes: int) -> Floats:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from bagwise.data.arrays import Floats, Ints
 from bagwise.data.splits import Folds, restrict_folds
 from bagwise.data.validation import Validation
 
-Fitted = TypeVar("Fitted", covariant=True)
 FoldList = Sequence[tuple[Ints, Ints]]
 
 # Past this typical size, leaving out each group costs more than refitting on ten folds of groups.
@@ -18,7 +16,7 @@ _MAX_GROUP = 100
 
 
 @dataclass(frozen=True)
-class CrossFit(Generic[Fitted]):
+class CrossFit[Fitted]:
     """A predictor for new rows, and held-out predictions (n_rows, n_outputs), NaN where there is none."""
 
     predictor: Fitted
@@ -101,7 +99,7 @@ class HoldOut:
     folds: Folds | None = None
 
     @classmethod
-    def of(cls, validation: Validation) -> "HoldOut":
+    def of(cls, validation: Validation) -> HoldOut:
         units = validation.units
         small = units is None or np.bincount(units)[units].mean() <= _MAX_GROUP
         return cls(units, None if validation.by_units_alone and small else validation.folds(10))
@@ -119,6 +117,6 @@ class HoldOut:
             seen = sum_of_others(mass * y, self.groups) / sum_of_others(mass, self.groups)
         return held_out + best_constant(y, weights) - seen
 
-    def subset(self, kept: Ints, n: int) -> "HoldOut":
+    def subset(self, kept: Ints, n: int) -> HoldOut:
         folds = None if self.folds is None else restrict_folds(self.folds, kept, n)
         return HoldOut(None if self.groups is None else self.groups[kept], folds)

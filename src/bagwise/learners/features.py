@@ -30,7 +30,7 @@ class Features:
     by_fold: Mapping[str, Sequence[Ints]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, values: Floats, columns: Ints | None = None, **views: Ints) -> "Features":
+    def of(cls, values: Floats, columns: Ints | None = None, **views: Ints) -> Features:
         """Numbers that suit any learner, which by default reads these `columns`."""
         width = values.shape[1]
         usual = dict.fromkeys(_USUAL, np.arange(width) if columns is None else columns)
@@ -43,14 +43,14 @@ class Features:
     def __getitem__(self, view: str) -> Floats:
         return self.values.take(self.views[view], axis=1)
 
-    def take(self, rows: Ints | slice) -> "Features":
+    def take(self, rows: Ints | slice) -> Features:
         return replace(self, values=self.values[rows])
 
-    def in_fold(self, fold: int) -> "Features":
+    def in_fold(self, fold: int) -> Features:
         learned = {view: columns[fold] for view, columns in self.by_fold.items()}
         return replace(self, views={**self.views, **learned}, by_fold={})
 
-    def joined(self, more: Floats, alone: bool = False) -> "Features":
+    def joined(self, more: Floats, alone: bool = False) -> Features:
         """With more columns of numbers in the usual views, or those `alone`."""
         new = np.arange(more.shape[1])
         views = {

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -64,7 +64,7 @@ class Task:
     def link(self) -> str:
         return {"gamma": "log", "log": "logit"}.get(self.loss, "identity")
 
-    def take(self, items: Ints, features: Features | None = None) -> "Task":
+    def take(self, items: Ints, features: Features | None = None) -> Task:
         """The task of these items, or of their own `features`. One that is taken twice is never parted."""
         features = self.features.take(items) if features is None else features
         folds = {
@@ -94,7 +94,7 @@ class Task:
 
 
 # A learner returns None for a task that it does not suit.
-Learner: TypeAlias = Callable[[Task], Fit | None]
+type Learner = Callable[[Task], Fit | None]
 
 
 def fit_on(

@@ -104,13 +104,13 @@ class RadialBasis:
             require(is_array(self.center, np.floating, self.features.shape[1]), self, "center")
 
     @classmethod
-    def on_features(cls, kernel: Kernel, features: Floats) -> "RadialBasis":
+    def on_features(cls, kernel: Kernel, features: Floats) -> RadialBasis:
         center = features.mean(axis=0, dtype=float)
         moved = features - center
         return cls(kernel, 1.0, (moved**2).sum(axis=1), moved, center, 1e-13)
 
     @classmethod
-    def on_gram(cls, kernel: Kernel, gram: Floats) -> "RadialBasis":
+    def on_gram(cls, kernel: Kernel, gram: Floats) -> RadialBasis:
         return cls(kernel, 1.0, gram.diagonal().astype(float), rounding=8 * float(np.finfo(gram.dtype).eps))
 
     def squared_distances(self, inner: Floats, own: Floats | None = None) -> Floats:
@@ -128,7 +128,7 @@ class RadialBasis:
             np.ascontiguousarray(self.squared_distances(inner, own) / self.bandwidth**2)
         )
 
-    def with_bandwidth(self, bandwidth: float) -> "RadialBasis":
+    def with_bandwidth(self, bandwidth: float) -> RadialBasis:
         return replace(self, bandwidth=float(bandwidth))
 
 

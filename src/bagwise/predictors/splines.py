@@ -120,10 +120,10 @@ class Spline:
             return predict_block(X)
         return np.vstack(thread_map(predict_block, np.array_split(X, n_blocks), n_jobs))
 
-    def plus(self, other: "Spline") -> "Spline":
+    def plus(self, other: Spline) -> Spline:
         return Spline(self.terms + other.terms, self.values + other.values, self.intercept + other.intercept)
 
-    def scaled(self, scale: float, offset: float) -> "Spline":
+    def scaled(self, scale: float, offset: float) -> Spline:
         return Spline(
             self.terms,
             tuple(scale * values for values in self.values),

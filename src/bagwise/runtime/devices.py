@@ -7,11 +7,9 @@ that it has a part in. `np.asarray(x)` fetches one, and `like=x` makes a new arr
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Result = TypeVar("Result")
 
 # A device's blocks are this many times as large as those that suit a core's cache.
 _ROOM = 16
@@ -36,7 +34,7 @@ class Device:
 
         return DeviceArray(as_tensor(array, self.name))
 
-    def apply(self, function: Callable[[Any], Result], array: Any) -> Result:
+    def apply[Result](self, function: Callable[[Any], Result], array: Any) -> Result:
         """`function` of the array on this device. Threads take turns, so that their needs do not add up."""
         if self.name is None:
             return function(array)

@@ -102,7 +102,7 @@ class DeviceArray(NDArrayOperatorsMixin):
         parts = key if isinstance(key, tuple) else (key,)
         return tuple(self.beside(k) if isinstance(k, np.ndarray | DeviceArray) else k for k in parts)
 
-    def __getitem__(self, key: Any) -> "DeviceArray":
+    def __getitem__(self, key: Any) -> DeviceArray:
         return DeviceArray(self.tensor[self._key(key)])
 
     def __setitem__(self, key: Any, values: Any) -> None:
@@ -134,7 +134,7 @@ class DeviceArray(NDArrayOperatorsMixin):
 
     def _reduce(
         self, how: Callable[..., torch.Tensor], axis: Any = None, dtype: Any = None, keepdims: bool = False
-    ) -> "DeviceArray":
+    ) -> DeviceArray:
         return DeviceArray(how(self.beside(self, dtype), dim=axis, keepdim=keepdims))
 
     sum, mean = partialmethod(_reduce, torch.sum), partialmethod(_reduce, torch.mean)
@@ -143,28 +143,28 @@ class DeviceArray(NDArrayOperatorsMixin):
     std = partialmethod(_reduce, partial(torch.std, correction=0))
     var = partialmethod(_reduce, partial(torch.var, correction=0))
 
-    def astype(self, dtype: Any, order: str = "K") -> "DeviceArray":
+    def astype(self, dtype: Any, order: str = "K") -> DeviceArray:
         return DeviceArray(self.tensor.to(torch_type(dtype), copy=True))
 
-    def reshape(self, *shape: int) -> "DeviceArray":
+    def reshape(self, *shape: int) -> DeviceArray:
         return DeviceArray(self.tensor.reshape(shape))
 
-    def transpose(self, *axes: int) -> "DeviceArray":
+    def transpose(self, *axes: int) -> DeviceArray:
         return DeviceArray(self.tensor.permute(axes))
 
-    def take(self, indices: Any, axis: int) -> "DeviceArray":
+    def take(self, indices: Any, axis: int) -> DeviceArray:
         return self[(*[slice(None)] * axis, indices)]
 
-    def cumsum(self, axis: int) -> "DeviceArray":
+    def cumsum(self, axis: int) -> DeviceArray:
         return DeviceArray(self.tensor.cumsum(axis))
 
-    def argsort(self) -> "DeviceArray":
+    def argsort(self) -> DeviceArray:
         return DeviceArray(self.tensor.argsort())
 
     def sort(self) -> None:
         self.tensor.copy_(self.tensor.sort().values)
 
-    def clip(self, min: Any = -np.inf, max: Any = np.inf) -> "DeviceArray":
+    def clip(self, min: Any = -np.inf, max: Any = np.inf) -> DeviceArray:
         return DeviceArray(torch.clamp(*self.alike([self, min, max])))
 
 

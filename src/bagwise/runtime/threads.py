@@ -7,14 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS before the controller lists the libraries.
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @cache
@@ -90,7 +87,9 @@ def _mark_busy() -> None:
     _worker.busy = True
 
 
-def thread_map(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> list[Result]:
+def thread_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
+) -> list[Result]:
     """`function` of each item, in order. Calls from inside a worker run in that worker."""
     items = list(items)
     n_threads = min(resolve_n_jobs(n_jobs), len(items))
@@ -101,7 +100,9 @@ def thread_map(function: Callable[[Item], Result], items: Iterable[Item], n_jobs
             return list(pool.map(function, items))
 
 
-def in_lanes(function: Callable[[Item], Result], items: Iterable[Item], n_lanes: int) -> list[Result]:
+def in_lanes[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], n_lanes: int
+) -> list[Result]:
     """Like `thread_map`, for jobs that may each use threads of their own: parts of a fit can use only one."""
     if n_lanes <= 1:
         return [function(item) for item in items]

@@ -18,7 +18,7 @@ class Errors:
     law: Ints
     laws: tuple[Law, ...]
 
-    def replaced(self, items: Bools, others: "Errors") -> "Errors":
+    def replaced(self, items: Bools, others: Errors) -> Errors:
         """With the errors of some items replaced."""
         scales, law = self.scales.copy(), self.law.copy()
         scales[items], law[items] = others.scales, len(self.laws) + others.law
@@ -71,12 +71,12 @@ class LocationScale:
         chances = self._average(lambda law, scales, items: law.exceedance(distances[items] / scales))
         return np.where(thresholds < low, 1, np.where(thresholds >= high, 0, chances))
 
-    def take(self, items: Ints | slice) -> "LocationScale":
+    def take(self, items: Ints | slice) -> LocationScale:
         errors = [Errors(each.scales[items], each.law[items], each.laws) for each in self.errors]
         weights = None if self.weights is None else self.weights[items]
         return replace(self, center=self.center[items], errors=errors, weights=weights)
 
-    def times(self, of_center: Floats, of_errors: Floats) -> "LocationScale":
+    def times(self, of_center: Floats, of_errors: Floats) -> LocationScale:
         """With each item's centre and errors multiplied, and no bounds."""
         errors = [replace(each, scales=each.scales * of_errors) for each in self.errors]
         return LocationScale(self.center * of_center, errors, self.weights, unit=self.unit)

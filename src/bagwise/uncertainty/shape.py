@@ -40,7 +40,7 @@ class Outlook:
     exposure: Floats
     rows: Floats
 
-    def take(self, items: Ints | slice) -> "Outlook":
+    def take(self, items: Ints | slice) -> Outlook:
         return Outlook(self.base.take(items), self.exposure[items], self.rows[items])
 
     @property
@@ -83,7 +83,7 @@ class Members:
     is_mass: Bools
     chances: dict[int, Floats]
 
-    def take(self, items: Ints) -> "Members":
+    def take(self, items: Ints) -> Members:
         chances = {k: each[items] for k, each in self.chances.items()}
         return Members(self.knots[items], self.is_mass[items], chances)
 

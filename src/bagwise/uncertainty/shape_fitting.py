@@ -46,7 +46,7 @@ class Held:
     seed: int
     n_jobs: int | None
 
-    def take(self, items: Ints) -> "Held":
+    def take(self, items: Ints) -> Held:
         return replace(
             self,
             outlook=self.outlook.take(items),

@@ -6,7 +6,6 @@ coverage that the noisy rows need.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -50,7 +49,7 @@ class Stratum:
         return self.own.exceedance(scores)
 
 
-Law: TypeAlias = Calibration | Stratum
+type Law = Calibration | Stratum
 
 
 def laws_of(strata: Sequence[Calibration], pooled: Calibration) -> tuple[Law, ...]:

@@ -90,7 +90,7 @@ def check_support(given: Any) -> tuple[float | None, ...]:
         (step,) = [float(each) for each in step] or [None]  # type: ignore[list-item]
         if ends[0] < ends[1] and not isinstance(given, str) and (step is None or 0 <= step < np.inf):
             return *ends, step
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(
         f"support must be 'auto', (low, high) or (low, high, step), with None for no bound, not {given!r}."

@@ -64,7 +64,7 @@ def test_a_pool_and_its_saved_form_follow_the_formula_and_its_derivatives(kind, 
 @pytest.mark.parametrize("activation", ["relu", "sin"])
 def test_a_networks_gradients_are_finite_differences_and_models_share_no_unit(activation):
     rng = np.random.default_rng(0)
-    scorer = _Scorer(3, 2, 2, DeepSet(Mean(), (1,), 1, 4, activation), rng)
+    scorer = _Scorer(np.empty((0, 3)), 2, 2, DeepSet(Mean(), (1,), 1, 4, activation), rng)
     scorer.outer += scorer.own * rng.normal(size=scorer.own.shape)
     X, start, pulls = rng.normal(size=(20, 3)), rng.normal(size=(20, 4)), rng.normal(size=(20, 4))
     assert_allclose(scorer.predictor(View(chain(), X), None).predict(X), scorer(X, 0 * start), atol=1e-5)

@@ -83,7 +83,7 @@ class Examples:
     effort: float = 1.0
     seed: int = 0
 
-    def at_most(self, n_bags: int) -> "Examples":
+    def at_most(self, n_bags: int) -> Examples:
         """A random part."""
         if n_bags >= len(self.y):
             return self

@@ -72,7 +72,7 @@ class Models:
     of_fold: Ints
 
     @classmethod
-    def of(cls, folds: Folds, positions: Ints) -> "Models":
+    def of(cls, folds: Folds, positions: Ints) -> Models:
         """For the bags at these positions: a model for each fold, or each few of many; then one for all."""
         trains, tests, of_fold = list[Bools](), list[Bools](), []
         for fold in folds:

@@ -76,7 +76,7 @@ class _Scorer:
     """
 
     def __init__(
-        self, X: Floats, n_models: int, n_outputs: int, design: "DeepSet", rng: np.random.Generator
+        self, X: Floats, n_models: int, n_outputs: int, design: DeepSet, rng: np.random.Generator
     ) -> None:
         n_units, width, self.activation = n_models * design.n_units, n_models * n_outputs, design.activation
         d, put = X.shape[1], device_of(X).put
@@ -201,7 +201,7 @@ class _Run:
             )
             self.adam.step([*gradients, (pooled.by_shape * errors).sum(axis=1, keepdims=True)])
         blocks = (in_blocks(each, _BATCH * device_of(X).room) for each in (X, self.given))
-        self.scores = np.vstack(list(map(self.scorer, *blocks)))
+        self.scores = np.vstack(list(map(self.scorer, *blocks, strict=True)))
         self.pooled = self.pool(self.shape, self.scores, *self.whole)
         self._errors(self.pooled.outputs, slice(None))
 

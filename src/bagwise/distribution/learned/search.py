@@ -6,7 +6,7 @@ points that they pick in bags with high labels and those that they pick in the o
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ _SHARPNESS = np.array([[5.0], [1.5]], np.float32)
 _MOST_VALUES = 2**23
 
 # Bags of one size: their positions, their points and their weights.
-Batch: TypeAlias = tuple[Ints, Floats, Floats]
+type Batch = tuple[Ints, Floats, Floats]
 
 
 class Batches(NamedTuple):

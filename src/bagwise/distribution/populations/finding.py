@@ -50,7 +50,7 @@ class _Space:
     scale: Floats
 
     @classmethod
-    def of(cls, table: Table) -> "_Space":
+    def of(cls, table: Table) -> _Space:
         pairs = [
             (j, level)
             for j, column in enumerate(table.columns)

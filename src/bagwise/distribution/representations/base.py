@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 from bagwise.data.arrays import Bools, Floats, Ints
 from bagwise.kernels.runs import PointSets
@@ -76,4 +76,4 @@ class Study:
 
 
 # It returns None where it has nothing to offer.
-Planner: TypeAlias = Callable[[Study], Representation | None]
+type Planner = Callable[[Study], Representation | None]

@@ -118,11 +118,11 @@ class BagEncoder:
 
     def fit(
         self, source: BagSource, sample: Bags, owner: str, n_jobs: int | None, device: Device = HOST
-    ) -> tuple["BagEncoder", Floats]:
+    ) -> tuple[BagEncoder, Floats]:
         """The encoder with these bags' scales and principal axes; their rows, in float32 if very many."""
         return self.fit_on(self.summarise(source, sample, owner, False, n_jobs, device))
 
-    def fit_on(self, summaries: Summaries) -> tuple["BagEncoder", Floats]:
+    def fit_on(self, summaries: Summaries) -> tuple[BagEncoder, Floats]:
         n = len(summaries.sizes)
         some, components = self._pooled(summaries.take(slice(None, None, -(-n // _BAGS_FOR_AXES)))), []
         for name, each in self.representations.items():

@@ -37,7 +37,7 @@ class Summaries:
     orders: Floats
     sizes: Floats
 
-    def take(self, rows: Ints | slice) -> "Summaries":
+    def take(self, rows: Ints | slice) -> Summaries:
         return Summaries(self.means[rows], self.orders[rows], self.sizes[rows])
 
 
@@ -158,13 +158,13 @@ class BagStatistics:
         values /= self.scale
         return values.clip(self.low, self.high, out=values)
 
-    def within_sizes(self, rows: Floats) -> "BagStatistics":
+    def within_sizes(self, rows: Floats) -> BagStatistics:
         """With a new bag's size held within that of these rows: a chance slope must not run on."""
         size, low, high = self.of_kind("log size"), self.low.copy(), self.high.copy()
         low[size], high[size] = rows[:, size].min(axis=0), rows[:, size].max(axis=0)
         return replace(self, low=low, high=high)
 
-    def standardised(self, summaries: Summaries) -> "BagStatistics":
+    def standardised(self, summaries: Summaries) -> BagStatistics:
         """These statistics, scaled for such bags. A new value may lie two deviations beyond their range."""
         values = self._unscaled(summaries)
         low, high, center, scale = values.min(0), values.max(0), values.mean(0), values.std(0)

@@ -120,7 +120,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
             raise _foreign(path)
         try:
             return _read(stream, path)
-        except (FileError, ImportError):
+        except FileError, ImportError:
             raise
         except UnknownTypeError as error:
             raise FileError(

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import dask.dataframe as dd
@@ -30,8 +30,6 @@ from bagwise.io.scan.partitions import (
 )
 from bagwise.io.scan.shards import Plan
 from bagwise.io.tables.sheet import FileError
-
-Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 
@@ -120,7 +118,9 @@ class DaskTable(PartedTable):
             start += length
 
 
-def _apply(function: Callable[[Partition], Result], read: Callable[[Any], Partition], source: Any) -> Result:
+def _apply[Result](
+    function: Callable[[Partition], Result], read: Callable[[Any], Partition], source: Any
+) -> Result:
     return function(read(source))
 
 
@@ -139,7 +139,7 @@ class DaskPartitions(Partitions):
         shared = dask.delayed(partial(function), name=_key("function"))
         return [dask.delayed(_apply)(shared, read, source) for read, source in self.table.reads(columns)]
 
-    def map(
+    def map[Result](
         self, function: Callable[[Partition], Result], columns: Sequence[str], n_jobs: int | None = 1
     ) -> Iterator[Result]:
         tasks = self.tasks(function, columns)
@@ -147,7 +147,7 @@ class DaskPartitions(Partitions):
         for start in range(0, len(tasks), size):
             yield from _compute(self._connection, self.n_jobs, *tasks[start : start + size])
 
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[Partition], Result],
         merge: Callable[[list[Result]], Result],
@@ -205,7 +205,7 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _call(function: Callable[[Array, Any], Result], records: Array, argument: Any) -> Result:
+def _call[Result](function: Callable[[Array, Any], Result], records: Array, argument: Any) -> Result:
     return function(records, argument)
 
 
@@ -224,7 +224,7 @@ class ClusterShards:
         with _sending():
             self._futures = self._client.compute(tasks)
 
-    def map(
+    def map[Result](
         self, function: Callable[[Array, Any], Result], tasks: Iterable[tuple[int, Any]], n_jobs: int | None
     ) -> Iterator[Result]:
         def submit(*call: Any) -> Any:

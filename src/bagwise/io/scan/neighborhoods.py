@@ -126,7 +126,7 @@ class CellSampler:
     seed: int
 
     @classmethod
-    def plan(cls, pilot: pl.DataFrame, grid: Grid, n_total: int, n_rows: int, seed: int) -> "CellSampler":
+    def plan(cls, pilot: pl.DataFrame, grid: Grid, n_total: int, n_rows: int, seed: int) -> CellSampler:
         cells, counts = np.unique(grid.cells(pilot), return_counts=True)
         most = max(min(_FEWEST_KEPT, n_rows // 20 + 1), size_cap(counts * n_total // pilot.height, n_rows))
         crowded = counts >= _CROWDED

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from uuid import UUID
 
 import polars as pl
@@ -18,9 +18,6 @@ from bagwise.io.tables.names import offer
 from bagwise.io.tables.sheet import FileError
 from bagwise.runtime.forks import require_polars
 from bagwise.runtime.threads import resolve_n_jobs
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PARTITION_BYTES, PARTITION_ROWS = 2**25, 2**20
 FAN_IN = 8
@@ -69,7 +66,7 @@ class PartedTable(ABC):
     def reads(self, columns: Sequence[str]) -> Iterable[Read]: ...
 
 
-def in_order(submit: Callable[[Item], Any], items: Iterable[Item], ahead: int) -> Iterator[Any]:
+def in_order[Item](submit: Callable[[Item], Any], items: Iterable[Item], ahead: int) -> Iterator[Any]:
     """The results of futures, of which only a few exist at a time."""
     pending: deque[Any] = deque()
     try:
@@ -90,7 +87,7 @@ def reading_threads(n_jobs: int | None) -> int:
     return min(resolve_n_jobs(n_jobs), _MOST_THREADS)
 
 
-def on_threads(
+def on_threads[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None
 ) -> Iterator[Result]:
     """`function` of each item, in order, without holding many items or results."""
@@ -146,14 +143,14 @@ class Partitions:
             raise ValueError(f"Column {misused[0]!r} has another role: take it out of features.")
         return chosen
 
-    def map(
+    def map[Result](
         self, function: Callable[[Partition], Result], columns: Sequence[str], n_jobs: int | None = 1
     ) -> Iterator[Result]:
         """`function` of each partition, in order."""
         require_polars()
         return on_threads(lambda read: function(read[0](read[1])), self.table.reads(columns), n_jobs)
 
-    def fold(
+    def fold[Result](
         self,
         function: Callable[[Partition], Result],
         merge: Callable[[list[Result]], Result],

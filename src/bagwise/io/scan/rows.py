@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import polars as pl
@@ -31,8 +31,6 @@ from bagwise.io.scan.parquet import ParquetTable, Prepare
 from bagwise.io.scan.partitions import Partition, Partitions, as_feature, as_names
 from bagwise.io.writers import write_table
 from bagwise.multiobs.design.inputs import RowEncoder
-
-Result = TypeVar("Result")
 
 _SAMPLE_ROWS, _SAMPLE_CELLS, _PILOT_ROWS = 500_000, 2**24, 100_000
 
@@ -63,7 +61,7 @@ def _in_cells(sampler: CellSampler, targets: Sequence[str], part: Partition) -> 
     return sampler.of_rows(_labeled(targets, part))
 
 
-def _on_frame(function: Callable[[pl.DataFrame], Result], part: Partition) -> Result:
+def _on_frame[Result](function: Callable[[pl.DataFrame], Result], part: Partition) -> Result:
     return function(part.frame)
 
 
@@ -241,7 +239,7 @@ class ScannedRows:
         finally:
             model.cv = cv
 
-    def map(
+    def map[Result](
         self, function: Callable[[pl.DataFrame], Result], columns: Sequence[str] | None = None
     ) -> Iterator[Result]:
         """`function` of each partition, a Polars frame, in order. On a cluster the workers run it."""

@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -21,8 +21,6 @@ from bagwise.io.atomic import writing
 from bagwise.io.scan.census import Census, Layout, read_keys, read_weights
 from bagwise.io.scan.partitions import Partition, Partitions, on_threads
 from bagwise.io.tables.sheet import FileError
-
-Result = TypeVar("Result")
 
 SHARD_BYTES, SHARD_BAGS = 2**25, 2**13
 # A record's key is its row in the table, followed by this many bits for its bag's place in the shard.
@@ -46,7 +44,7 @@ class Plan:
     n_shards: Ints  # of each bag
 
     @classmethod
-    def of(cls, census: Census, weight: str | None) -> "Plan":
+    def of(cls, census: Census, weight: str | None) -> Plan:
         layout, sizes, keys = census.layout, census.sizes, census.keys
         fields = [("key", "i8"), ("values", layout.dtype, (len(layout.columns),))]
         record = np.dtype(fields + [("weight", "f8")] * (weight is not None))
@@ -136,7 +134,7 @@ def values_of(records: Array) -> Floats:
 
 
 class Shards(Protocol):
-    def map(
+    def map[Result](
         self, function: Callable[[Array, Any], Result], tasks: Iterable[tuple[int, Any]], n_jobs: int | None
     ) -> Iterator[Result]:
         """`function(records, argument)` for each shard and argument, in order."""
@@ -190,7 +188,7 @@ class FileShards:
         with self._lock:
             return np.asarray(np.memmap(self._file, self._record, "r", offset, shape))
 
-    def map(
+    def map[Result](
         self, function: Callable[[Array, Any], Result], tasks: Iterable[tuple[int, Any]], n_jobs: int | None
     ) -> Iterator[Result]:
         return on_threads(lambda task: function(self._read(task[0]), task[1]), tasks, n_jobs)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from bagwise.data.table import Column, Table, since
 from bagwise.io.scan.census import Census
 from bagwise.io.scan.partitions import Partitions
 from bagwise.io.scan.shards import BAG_BITS, FileShards, Plan, Shards, values_of
-
-Result = TypeVar("Result")
 
 _MOST_CELL_BITS = 20
 
@@ -35,7 +33,7 @@ class Selection:
     columns: tuple[Column, ...]
     latest: Floats | None = None  # of a bag that is read in pieces, as `Bags.latest_dates` gives them
 
-    def take(self, positions: Any) -> "Selection":
+    def take(self, positions: Any) -> Selection:
         groups = None if self.groups is None else self.groups[positions]
         covariates = None if self.covariates is None else self.covariates.take(positions)
         per_bag = (self.numbers[positions], self.ids[positions], groups, covariates)
@@ -59,7 +57,7 @@ def _weights_of(records: Array) -> Floats | None:
     return records["weight"].copy() if "weight" in (records.dtype.names or ()) else None
 
 
-def _on_whole_bags(
+def _on_whole_bags[Result](
     function: Callable[[Bags], Result], records: Array, task: tuple[Selection, Ints, Ints]
 ) -> Result:
     chosen, starts, sizes = task
@@ -162,7 +160,7 @@ class Store:
         """Each bag that lies in several shards, after its position."""
         return [(at, chosen.take(at)) for at in np.argwhere(self.plan.n_shards[chosen.numbers] > 1)]
 
-    def whole(
+    def whole[Result](
         self, chosen: Selection, function: Callable[[Bags], Result], n_jobs: int | None
     ) -> Iterator[tuple[Ints, Result]]:
         """`function` of the other bags, a shard's at a time, with their positions."""
@@ -177,7 +175,7 @@ class Store:
         )
         return zip(runs, self.shards.map(partial(_on_whole_bags, function), tasks, n_jobs), strict=True)
 
-    def _pieces(
+    def _pieces[Result](
         self, bag: Selection, function: Callable[..., Result], n_jobs: int | None
     ) -> Iterator[Result]:
         first, count = self.plan.first_shard[bag.numbers[0]], self.plan.n_shards[bag.numbers[0]]

@@ -57,4 +57,4 @@ def counted(n: int, noun: str) -> str:
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Rows of cells as columns of plain text."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)

@@ -69,7 +69,7 @@ class Sheet:
             raise FileError(f"{self.path} has no column {name!r} ({role}). {offer(name, self.cells.columns)}")
         return found
 
-    def take(self, rows: pl.Series) -> "Sheet":
+    def take(self, rows: pl.Series) -> Sheet:
         """These rows, which still know their places."""
         locate = self.locate
         return replace(self, cells=self.cells[rows], locate=lambda row: locate(rows[row]))

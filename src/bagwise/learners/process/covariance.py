@@ -55,7 +55,7 @@ class Covariance:
     scales: Floats
 
     @classmethod
-    def from_logs(cls, logs: Floats) -> "Covariance":
+    def from_logs(cls, logs: Floats) -> Covariance:
         """From the four log variances, the shared log relevance and each column's offset from it."""
         smooth, rough, noise, nugget = np.exp(logs[:4]).tolist()
         return cls(smooth, rough, noise, nugget, np.exp(logs[4] + logs[5:]))

@@ -91,7 +91,7 @@ class _ExactFit:
     dual: Floats
 
     @classmethod
-    def solve(cls, matrix: Floats, y: Floats) -> "_ExactFit":
+    def solve(cls, matrix: Floats, y: Floats) -> _ExactFit:
         inverse = invert(matrix)[0]
         dual = inverse @ y
         # Without noise the matrix is so ill-conditioned that the inverse's rounding would be the main error.

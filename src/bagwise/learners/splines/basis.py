@@ -1,7 +1,6 @@
 """The priors of curves and surfaces, and the screening that chooses among them."""
 
 from functools import reduce
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import block_diag, csr_array
@@ -10,7 +9,7 @@ from scipy.special import chdtrc
 from bagwise.data.arrays import Floats, Ints
 from bagwise.predictors.splines import Grid, Spline, Term
 
-Name: TypeAlias = tuple[object, ...]
+type Name = tuple[object, ...]
 
 # In place of a column's source: it holds a category's codes (commonest first; -1 for none).
 FACTOR = -1

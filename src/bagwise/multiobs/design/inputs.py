@@ -133,7 +133,7 @@ class Rows:
         encoder = fit_encoder(self.table, weights=self.weights, scale=False)
         return replace(self.row_encoder, encoder=encoder, shares=())
 
-    def with_log_odds(self) -> "Rows":
+    def with_log_odds(self) -> Rows:
         """Columns between 0 and 1 that sum to one are some model's probabilities, best read as log odds."""
         encoder = self.row_encoder.encoder
         columns = np.flatnonzero((encoder.low >= 0) & (encoder.high <= 1) & (encoder.high > encoder.low))

@@ -36,7 +36,7 @@ class Design:
     def n_copies(self) -> int:
         return int(np.count_nonzero(self.originals != np.arange(len(self.originals))))
 
-    def in_rates(self) -> "Design":
+    def in_rates(self) -> Design:
         """With labels per unit of exposure, which count as much as they were exposed."""
         if (exposure := self.rows.exposure) is None:
             return self

@@ -76,7 +76,7 @@ class DesignPoints:
         points[self.label_rows] = self.sets.owners
         return points
 
-    def seen_as(self, features: Features) -> "DesignPoints":
+    def seen_as(self, features: Features) -> DesignPoints:
         """The same points with these features."""
         other = replace(self)
         vars(other)["features"] = features

@@ -37,12 +37,12 @@ class _Runs:
     squares: Floats
 
     @classmethod
-    def pooled(cls, values: Floats, masses: Floats, owners: Ints) -> "_Runs":
+    def pooled(cls, values: Floats, masses: Floats, owners: Ints) -> _Runs:
         n = np.bincount(owners, masses).astype(float)
         mean = np.bincount(owners, masses * values) / n
         return cls(n, mean, np.bincount(owners, masses * (values - mean[owners]) ** 2).astype(float))
 
-    def without(self, values: Floats, owners: Ints) -> "_Runs":
+    def without(self, values: Floats, owners: Ints) -> _Runs:
         """For each of these runs, the others of its set."""
         n, deviations = self.n[owners] - 1, values - self.mean[owners]
         squares = (self.squares[owners] - deviations**2 * (n + 1) / n).clip(min=0)

@@ -40,7 +40,7 @@ class Revisits:
         law = np.zeros(len(points), int) if self.stratum is None else self.stratum[points]
         return Errors(self.scales[points], law, laws_of(self.strata, self.calibration))
 
-    def take(self, points: Ints) -> "Revisits":
+    def take(self, points: Ints) -> Revisits:
         stratum = None if self.stratum is None else self.stratum[points]
         return replace(self, means=self.means[points], scales=self.scales[points], stratum=stratum)
 
@@ -71,7 +71,7 @@ class Visited:
             require(len(self.revisits.means) == len(self.hashes), self, "revisits")
 
     @classmethod
-    def record(cls, values: Floats, disagreement: Floats, revisits: Revisits | None) -> "Visited":
+    def record(cls, values: Floats, disagreement: Floats, revisits: Revisits | None) -> Visited:
         """From each point's aligned values."""
         (hashes, order), sketch = np.unique(row_hashes(values), return_index=True), Sketch.fit(values)
         return cls(

@@ -30,7 +30,7 @@ class LabelSets:
     n_sets: int
 
     @classmethod
-    def from_tuples(cls, labels: Floats, rows: Ints) -> "LabelSets":
+    def from_tuples(cls, labels: Floats, rows: Ints) -> LabelSets:
         """A set for each line of `rows`, which numbers the labels; -1 is a blank."""
         owners = np.nonzero(rows >= 0)[0]
         return cls(labels[rows[rows >= 0]], owners, np.ones(len(owners)), len(rows))
@@ -63,19 +63,19 @@ class LabelSets:
         shifted = self.labels[:, target] - self.labels[self.starts[self.owners], target]
         return shifted - self.mean(shifted)[self.owners]
 
-    def take(self, entries: Ints | Bools) -> "LabelSets":
+    def take(self, entries: Ints | Bools) -> LabelSets:
         return LabelSets(self.labels[entries], self.owners[entries], self.counts[entries], self.n_sets)
 
-    def select(self, wanted: Bools) -> "LabelSets":
+    def select(self, wanted: Bools) -> LabelSets:
         """The wanted sets alone, renumbered."""
         kept = self.take(wanted[self.owners])
         return replace(kept, owners=(np.cumsum(wanted) - 1)[kept.owners], n_sets=int(wanted.sum()))
 
-    def regroup(self, owners: Ints, n_sets: int) -> "LabelSets":
+    def regroup(self, owners: Ints, n_sets: int) -> LabelSets:
         """The same entries under new owners."""
         return LabelSets(self.labels, owners, self.counts, n_sets).take(np.argsort(owners, kind="stable"))
 
-    def tallied(self) -> "LabelSets":
+    def tallied(self) -> LabelSets:
         """Each set's distinct labels in rising order, with their counts."""
         ordered = self.take(np.lexsort((*self.labels.T[::-1], self.owners)))
         new = (np.diff(ordered.owners, prepend=-1) > 0) | np.diff(ordered.labels, axis=0, prepend=np.nan).any(
@@ -83,7 +83,7 @@ class LabelSets:
         )
         return replace(ordered.take(new), counts=np.bincount(np.cumsum(new) - 1, ordered.counts))
 
-    def deal(self, n_parts: Ints, rng: np.random.Generator) -> "LabelSets":
+    def deal(self, n_parts: Ints, rng: np.random.Generator) -> LabelSets:
         """Each set's labels at random in its number of parts, set after set. Counts may leave one empty."""
         starts = np.cumsum(n_parts) - n_parts
         if n_parts.max() == 1:

@@ -17,7 +17,7 @@ class Property:
     """A feature of the distribution of a row's label, computed from the expectations of `components`."""
 
     @property
-    def components(self) -> tuple["Statistic", ...]:
+    def components(self) -> tuple[Statistic, ...]:
         raise NotImplementedError
 
     @property
@@ -61,7 +61,7 @@ class Statistic(Property):
         return 1
 
     @property
-    def components(self) -> tuple["Statistic", ...]:
+    def components(self) -> tuple[Statistic, ...]:
         return (self,)
 
     def combine(self, *values: Floats) -> Floats:

@@ -61,11 +61,11 @@ class Contrast:
     weights: Floats
 
     @classmethod
-    def around(cls, tree: NeighborTree, rows: Ints, nearest: Ints, stencil: Stencil) -> "Contrast":
+    def around(cls, tree: NeighborTree, rows: Ints, nearest: Ints, stencil: Stencil) -> Contrast:
         neighbors = np.ascontiguousarray(nearest[:, : stencil.n_neighbors])
         return cls(rows, neighbors, stencil.weights(tree.points, rows, neighbors))
 
-    def compact(self) -> "Contrast":
+    def compact(self) -> Contrast:
         return Contrast(self.rows, self.neighbors.astype(np.int32), self.weights)
 
     def differences(self, values: Floats) -> Floats:

@@ -5,19 +5,17 @@ Points carry marks, and a search passes over those with the query's mark: its ow
 matching has used. A node whose points all have one mark carries it too, and is skipped whole.
 """
 
-from typing import TypeAlias
-
 import numpy as np
 
 from bagwise.data.arrays import Floats, Ints
 from bagwise.runtime.compiled import compiled
 
 # Sorted points (d, n), each node's span and split column (n_nodes, 3) and each node's box (n_nodes, 2, d).
-Tree: TypeAlias = tuple[Floats, Ints, Floats]
+type Tree = tuple[Floats, Ints, Floats]
 # The marks of the sorted points and of the nodes.
-Marks: TypeAlias = tuple[Ints, Ints]
+type Marks = tuple[Ints, Ints]
 # The best points' squared distances and positions, the stack's bounds and nodes, and a leaf's distances.
-Scratch: TypeAlias = tuple[Floats, Ints, Floats, Ints, Floats]
+type Scratch = tuple[Floats, Ints, Floats, Ints, Floats]
 
 MIXED = -1
 OPEN, USED = 0, 1

@@ -61,7 +61,7 @@ class MetaSamples:
     neighborhoods: Ints | None
     weights: Floats
 
-    def across(self, groups: Ints) -> "MetaSamples":
+    def across(self, groups: Ints) -> MetaSamples:
         """Without the meta-samples in which the first row shares its group with another."""
         kept = (groups[self.rows[:, 1:]] != groups[self.rows[:, :1]]).all(axis=1)
         if not kept.any():

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Layout:
     distances: Floats
     nearest: Ints
 
-    def take(self, kept: Bools) -> "Layout":
+    def take(self, kept: Bools) -> Layout:
         """With some of the probes."""
         return Layout(self.scales, self.tree, self.probes[kept], self.distances[kept], self.nearest[kept])
 
@@ -63,7 +63,7 @@ class Layout:
         return {option: Contrast.around(self.tree, self.probes, self.nearest, option) for option in options}
 
 
-Laid: TypeAlias = list[tuple[Layout, dict[Stencil, Contrast]]]
+type Laid = list[tuple[Layout, dict[Stencil, Contrast]]]
 
 
 def lay_out(points: DesignPoints, X: Floats, scales: Floats, probes: Ints, k: int = 40) -> Layout:
@@ -84,7 +84,7 @@ class Choice:
     stencil: Stencil | None
     trial: Trial
 
-    def take(self, kept: Bools) -> "Choice":
+    def take(self, kept: Bools) -> Choice:
         return Choice(
             self.center,
             self.layout.take(kept),

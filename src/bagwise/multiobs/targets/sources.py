@@ -35,7 +35,7 @@ class Targets:
     weights: Floats
     blocks: Ints | None = None
 
-    def take(self, kept: Ints) -> "Targets":
+    def take(self, kept: Ints) -> Targets:
         blocks = None if self.blocks is None else self.blocks[kept]
         return Targets(self.at[kept], self.values[kept], self.weights[kept], blocks)
 

@@ -49,7 +49,7 @@ class IdFinder:
     n_rows: int
 
     @classmethod
-    def of(cls, tables: Tables, sheet: Sheet) -> "IdFinder":
+    def of(cls, tables: Tables, sheet: Sheet) -> IdFinder:
         return cls(sheet, tables.keys, tables.n_rows if sheet is tables.points else sheet.cells.height)
 
     def why_id(self, name: str, *, text_only: bool = False) -> str | None:

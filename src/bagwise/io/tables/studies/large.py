@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import polars as pl
 
@@ -25,8 +25,6 @@ from bagwise.io.tables.names import listing
 from bagwise.io.tables.sheet import Dialect, FileError, NoRowsError, Sheet, matching
 from bagwise.io.tables.studies.fields import Field, read_as, read_bag_ids, read_weights
 from bagwise.io.tables.studies.request import Request
-
-Result = TypeVar("Result")
 
 # Reading a table whole takes about four times its size, so this keeps a command near 1 GB.
 MOST_BYTES = 2**28
@@ -94,7 +92,7 @@ def _prepare(
     return sheet.cells.with_columns(typed)
 
 
-def _on_sheet(function: Callable[[Sheet], Result], blank: Sheet, part: Any) -> Result:
+def _on_sheet[Result](function: Callable[[Sheet], Result], blank: Sheet, part: Any) -> Result:
     return function(replace(blank, cells=part.frame, locate=part.locate, notes=[]))
 
 
@@ -150,7 +148,7 @@ class Scan:
             )
         )
 
-    def map(self, function: Callable[[Sheet], Result], columns: Sequence[str]) -> Iterator[Result]:
+    def map[Result](self, function: Callable[[Sheet], Result], columns: Sequence[str]) -> Iterator[Result]:
         """`function` of each part of the table, in order."""
         self._parts.require_everywhere(columns := list(dict.fromkeys(columns)))
         return self._parts.map(partial(_on_sheet, function, self._blank), columns)

@@ -54,7 +54,7 @@ class Reading:
     @classmethod
     def open(
         cls, request: Request, saved: Saved | None = None, *, whole: bool = False, fair: bool = True
-    ) -> "Reading":
+    ) -> Reading:
         """The features are those of the `saved` model, if there is one. For the rest, see `open_tables`."""
         named, whole = request.label(), whole or bool(request.within or request.as_of)
         others = [*named, *request.keep, *(name for role in _ROLES for name in getattr(request, role))]
@@ -230,7 +230,7 @@ class Reading:
         remedy = f"Give each bag one label{', or reduce them, as in --aggregate mean' * (not label.classes)}."
         return [Field(name, label.read, how, remedy) for name in label.columns]
 
-    def _of_sample(self, wanted: list[Field]) -> "Reading":
+    def _of_sample(self, wanted: list[Field]) -> Reading:
         tables, readers = self.tables, self.choice.readers
         assert tables.scan is not None
         others = [*self.id_columns, *(field.name for field in wanted)]

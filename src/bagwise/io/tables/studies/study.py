@@ -83,7 +83,7 @@ class Study:
     def noun(self) -> str:
         return "bag" if self.has_bags else "row"
 
-    def take(self, items: Ints) -> "Study":
+    def take(self, items: Ints) -> Study:
         """The items at these positions."""
         parts = {name: _take(value, items) for name, value in vars(self).items() if name != "origin"}
         return replace(self, **parts)

@@ -39,7 +39,7 @@ def test_the_api_page_is_current():
 
 def test_ci_runs_the_readmes_test_line():
     line = next(line for line in (ROOT / "README.md").read_text("utf-8").splitlines() if "bin/pytest" in line)
-    assert line in (ROOT / ".ci/run").read_text("utf-8").splitlines()
+    assert f"{line} || exit" in (ROOT / ".ci/run").read_text("utf-8").splitlines()
 
 
 @pytest.fixture
@@ -57,6 +57,7 @@ def run_example(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_quick_start_beats_its_baselines(run_example, tmp_path):
     constant, ridge, blend, one_variance, variance = run_example("quick_start.py")
     assert blend < ridge < 0.7 * constant
@@ -64,16 +65,19 @@ def test_the_quick_start_beats_its_baselines(run_example, tmp_path):
     assert (tmp_path / "quick_start.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_entropy_is_learned(run_example):
     constant, *models, formula = run_example("entropy.py", "1")
     assert formula < max(models) < 0.7 * constant
 
 
+@pytest.mark.slow
 def test_more_points_lower_the_excess_risk(run_example):
     risks = run_example("bag_size.py", "3")
     assert risks[-1] < risks[0] / 2
 
 
+@pytest.mark.slow
 def test_the_aerosol_recipe_reads_its_layout(run_example, tmp_path):
     rng, bag = np.random.default_rng(0), np.arange(300) // 6
     depth = rng.random(50)[bag]

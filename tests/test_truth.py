@@ -29,6 +29,7 @@ def some_cells():
         yield pytest.param(subject, trait, n, id=f"{subject}-{trait.__name__}-{n}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("subject", "trait", "n"), list(some_cells()))
 def test_figures_lie_in_their_ranges(subject, trait, n):
     figures = measure(subject, trait, n, [0])
@@ -36,11 +37,13 @@ def test_figures_lie_in_their_ranges(subject, trait, n):
     assert [figure for figure in figures if fails(figure)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subject", ESTIMATORS)
 def test_answers_are_invariant(subject):
     assert [figure for figure in changes(subject, 0) if fails(figure)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [100, 103])
 def test_repeats_in_several_batches_are_not_taken_for_curves(seed):
     """Many statistics of few items, each measured four times, offer a smoother much to overfit."""
@@ -51,5 +54,6 @@ def test_repeats_in_several_batches_are_not_taken_for_curves(seed):
     assert figures["error / allowed"] < 0.7
 
 
+@pytest.mark.slow
 def test_intervals_do_not_hang_on_the_last_bit_of_tied_statistics():
     assert max(figure.value for figure in changes("BagRegressor", 100) if "weights" in figure.name) < 1e-6

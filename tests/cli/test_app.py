@@ -122,6 +122,7 @@ def test_a_run_that_is_stopped_while_writing_leaves_the_earlier_model(
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_and_a_plain_terminal_do_not_cost_the_model(runs, tmp_path):
     runs.table[:30].rename({"heat": "温度"}).write_csv(tmp_path / "t.csv")
     command = [sys.executable, "-m", "bagwise", "fit", "t.csv", *runs.options, "-o", "model"]

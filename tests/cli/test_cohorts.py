@@ -98,6 +98,7 @@ def test_anndata_gives_the_same_bags_as_an_object_and_as_a_file(tmp_path):
             assert_allclose(bags.points, expected[bags.rows])
 
 
+@pytest.mark.slow
 def test_a_cohort_goes_from_slides_to_populations_and_a_doubt_about_its_sites(bagwise_run, tmp_path):
     folder, tiles, _ = slides(tmp_path / "slides", ".h5")
     given, model = ["--labels", tmp_path / "labels.csv", "--target", "sick"], tmp_path / "model"

@@ -78,6 +78,7 @@ def test_four_bags_of_one_point_can_be_fitted(model):
     assert rmse(clone(model).fit(points, [0, 1, 2, 3]).predict(points), np.arange(4)) < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shift", "factor"), [(1e9, 1), (0, 1e-12), (0, 1e12)])
 def test_units_of_labels_and_columns_do_not_matter(model, shift, factor):
     new, model = mean_task([12] * 50, seed=1)[0], clone(model).set_params(support=(None, None))
@@ -101,6 +102,7 @@ def test_a_forward_split_never_predicts_the_first_bags(model):
     assert_allclose(fitted.predict_std(bags).mean(), 12**-0.5, rtol=0.35)
 
 
+@pytest.mark.slow
 def test_categories_dates_gaps_and_covariates_are_all_used(model):
     rng, n = np.random.default_rng(0), 150
     red, missing, weekend, height = rng.random((4, n))

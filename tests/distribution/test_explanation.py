@@ -29,6 +29,7 @@ def test_a_bags_scores_depend_on_neither_order_nor_company(monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [BagClassifier(), DistributionRidge(solver="features")], ids=repr)
 def test_the_profile_names_the_cells_that_mark_a_disease(model):
     rng, n = np.random.default_rng(0), 60 * 300

@@ -29,6 +29,7 @@ def test_each_size_is_covered_and_small_bags_get_wider_intervals(model):
     assert np.mean((table["probability_above"] - (truth > 2)) ** 2) < 0.08
 
 
+@pytest.mark.slow
 @other_sizes
 @pytest.mark.parametrize(
     ("trained_on", "sizes"), [([200], [1, 2, 10]), ([3], [1]), ([3, 12, 100], [1, 1000])]
@@ -54,6 +55,7 @@ def test_small_surveys_whose_weights_go_with_their_values_are_covered(model):
         assert covered(fitted.predict_interval(new), truth).mean() == pytest.approx(0.9, abs=0.06)
 
 
+@pytest.mark.slow
 def test_unseen_groups_are_covered_only_when_groups_are_given(model):
     rng, groups = np.random.default_rng(0), np.arange(1500) // 10
     places, effects = rng.normal(size=(150, 1, 4)), rng.normal(size=150)
@@ -89,6 +91,7 @@ def test_far_outside_the_training_range_the_std_is_about_the_labels_own(model):
     assert_allclose(fitted.predict_std([bag + np.array([8, 0]) for bag in bags[:5]]), y.std(), rtol=0.2)
 
 
+@pytest.mark.slow
 def test_noisy_and_quiet_bags_are_each_covered(model):
     rng, (bags, level) = np.random.default_rng(0), mean_task([50] * 2000)
     y, noisy = level + rng.normal(0, 1, 2000) * np.exp(level - level.mean()), level > np.median(level)

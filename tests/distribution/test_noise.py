@@ -12,6 +12,7 @@ def noise(rng, n_bags):
     return Bags(rng.normal(size=(n_bags, 8, 6)), sampled=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("y", "groups"),
     [
@@ -33,6 +34,7 @@ def test_probabilities_stay_near_the_base_rates_and_rank_by_chance(y, groups):
     assert np.mean([model.members_["constant"] for model in models]) > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [DistributionRidge(), DistributionRidge(outer_kernel="gaussian"), BagRegressor(effort="low")],

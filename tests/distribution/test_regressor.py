@@ -20,6 +20,7 @@ def test_the_error_is_near_that_of_the_best_possible_rule():
     assert model.members_.keys() == model.member_errors_.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["cross", "checkerboard", "ring"])
 def test_a_joint_shape_among_idle_columns_is_found(family):
     (bags, y), (new, truth) = (bag_tasks.joint_shape(family, 150, 100, 6, seed) for seed in (1, 2))
@@ -28,6 +29,7 @@ def test_a_joint_shape_among_idle_columns_is_found(family):
     assert set(list(model.column_importances(new))[:2]) == {"x2", "x3"}
 
 
+@pytest.mark.slow
 @other_sizes
 def test_smaller_bags_than_trained_on_are_read_as_well_as_by_a_model_of_their_size():
     (bags, y), (new, truth) = (
@@ -61,6 +63,7 @@ def test_several_targets_keep_their_own_units_and_shapes():
     assert model.explain(bags[:1])[0].shape == (50, 2)
 
 
+@pytest.mark.slow
 def test_absolute_error_aims_at_the_median():
     bags, y = mean_task([400] * 300)
     noisy = y + np.random.default_rng(0).exponential(size=300)
@@ -71,6 +74,7 @@ def test_absolute_error_aims_at_the_median():
     assert_allclose(shifts, [np.mean(noisy - y), np.median(noisy - y)], atol=0.08)
 
 
+@pytest.mark.slow
 def test_labels_that_pile_up_at_zero_are_never_predicted_below_it():
     bags, y = mean_task([30] * 300)
     model = BagRegressor().fit(bags, (y - 1.5).clip(min=0))
@@ -106,6 +110,7 @@ def test_bad_settings_are_named(setting):
         BagRegressor(**setting).fit(*mean_task([3] * 10))
 
 
+@pytest.mark.slow
 def test_the_share_of_a_rare_category_among_hundreds_is_used():
     rng = np.random.default_rng(0)
     chances = 1 / np.arange(100, 400)

@@ -66,6 +66,7 @@ def test_one_that_learns_from_labels_works_alike_in_memory_and_scanned(monkeypat
     assert_allclose(scanned.predict(new), held.predict(new), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_what_it_learns_from_noise_does_not_flatter_held_out_errors(monkeypatch):
     def relative_errors(planner):
         monkeypatch.setitem(REPRESENTATIONS, "learned", planner)

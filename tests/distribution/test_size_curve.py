@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from bagwise import BagClassifier, Bags, DistributionRidge, bag_size_curve
 from tests.literal import mean_task, random_bags
 
 
+@pytest.mark.slow
 def test_the_error_of_a_mean_falls_as_the_root_of_the_points():
     bags, y = mean_task([256] * 200)
     curve = bag_size_curve(DistributionRidge("linear"), bags, y)
@@ -13,6 +15,7 @@ def test_the_error_of_a_mean_falls_as_the_root_of_the_points():
     assert_allclose(curve.gain_from_points, 1 - 0.5**0.5, atol=0.08)
 
 
+@pytest.mark.slow
 def test_a_rough_function_of_tight_bags_needs_more_bags_and_few_points():
     rng = np.random.default_rng(0)
     centers = rng.uniform(-2, 2, (120, 1, 2))
@@ -32,6 +35,7 @@ def test_classes_groups_and_exact_mixtures():
     assert curve.bags_error[-1] < 0.8 * curve.baseline
 
 
+@pytest.mark.slow
 def test_no_advice_is_drawn_from_noise():
     rng = np.random.default_rng(0)
     curve = bag_size_curve(

@@ -130,6 +130,7 @@ def test_threads_pickling_and_the_order_of_points_change_nothing(model):
     assert_allclose(answers(one, [rng.permutation(bag) for bag in larger]), answers(one, larger), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_search_pipelines_and_worker_processes():
     pipeline = make_pipeline(MeanEmbedding(n_components=64), RidgeCV(np.logspace(-4, 0, 5)))
     search = GridSearchCV(pipeline, {"meanembedding__bandwidth": [0.001, 2.0]}, cv=3).fit(BAGS, Y)

@@ -17,6 +17,7 @@ def covered(model, bags, y):
     return np.mean((low <= y) & (y <= high))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["sum", "sum with products", "oblique sum", "count"])
 def test_a_sum_extends_to_bags_twenty_times_as_large_and_splits_among_its_points(kind, tmp_path):
     draw = tasks.amounts(kind, 30, d=4, sizes=(5, 50))

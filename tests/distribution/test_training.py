@@ -35,6 +35,7 @@ def test_copies_change_nothing_and_get_their_originals_held_out_prediction(model
     assert_allclose(fitted.held_out_, np.r_[expected.held_out_, expected.held_out_[drawn]])
 
 
+@pytest.mark.slow
 @regressors
 @pytest.mark.parametrize("groups", [None, np.arange(4).repeat(60)], ids=["no groups", "crossed"])
 def test_equal_bags_with_other_labels_are_held_out_together(model, groups):
@@ -77,6 +78,7 @@ def test_heavy_tailed_costs_keep_their_mean(model):
     assert clone(model).fit(bags, costs).predict(NEW).mean() == pytest.approx(costs.mean(), rel=0.12)
 
 
+@pytest.mark.slow
 def test_the_size_curve_is_that_of_the_clean_data():
     model, y = DistributionRidge("linear"), np.r_[Y, Y, -999]
     with pytest.warns(DataRepairWarning) as caught:
@@ -85,6 +87,7 @@ def test_the_size_curve_is_that_of_the_clean_data():
     assert_allclose(curve.points_error, bag_size_curve(model, BAGS, Y).points_error)
 
 
+@pytest.mark.slow
 @estimators
 def test_a_generator_of_splits_serves_as_their_list_does(model):
     splits, y = list(KFold(4).split(Y)), labels_for(model)

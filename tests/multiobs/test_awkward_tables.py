@@ -31,6 +31,7 @@ def test_skew_may_change_sign_under_a_flat_mean():
     assert_allclose(model.predict([[0.25], [0.75]]), [-2, 2], atol=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_bags", [False, True])
 def test_each_of_many_shops_gets_about_its_own_mean_and_spread(as_bags):
     rng, shop = np.random.default_rng(0), np.arange(2000) % 200

@@ -26,6 +26,7 @@ def test_single_labels_give_the_closed_form(wanted):
     assert relative_error(wanted, rng.random(6000), rng) < (0.35 if wanted == "kurtosis" else 0.17)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", ["variance", "skewness", "correlation", "diversity"])
 def test_error_falls_as_replicates_grow(wanted):
     rng = np.random.default_rng(1)

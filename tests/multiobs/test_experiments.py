@@ -20,6 +20,7 @@ def run(tmp_path, monkeypatch):
     return run_once
 
 
+@pytest.mark.slow
 def test_pairs_beat_two_moments_under_a_wavy_mean(run):
     names = run("variance")
     errors = {
@@ -36,6 +37,7 @@ def test_the_lemmas_rows_match_all_but_root_n_anchors(run):
     assert count(8000, 2, 0) <= 10 < count(200, 2, 0)
 
 
+@pytest.mark.slow
 def test_excess_risk_falls_faster_than_one_over_root_n(run):
     risks = run("excess_risk")["excess_risks"]
     few, many = (np.mean([risks(n, 1, seed) for seed in range(5)], axis=0) for n in (50, 5000))

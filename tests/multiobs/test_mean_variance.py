@@ -250,6 +250,7 @@ def test_a_misplaced_decimal_point_spoils_neither_mean_nor_scale():
     assert 0.5 < np.median(std / std_of(NEW)) < 2
 
 
+@pytest.mark.slow
 def test_tiny_data_covers_on_average_and_says_when_it_cannot():
     hits = [covered(MeanVarianceRegressor().fit(*skewed(12, seed)), NEW, LABELS).mean() for seed in range(20)]
     assert np.mean(hits) > 0.85

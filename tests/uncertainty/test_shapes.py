@@ -16,6 +16,7 @@ from benchmarks.truth import label_laws as laws
 from benchmarks.truth.shapes import measure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subject", "law"),
     [

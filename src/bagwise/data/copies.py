@@ -60,7 +60,7 @@ class _Entries:
         at_random = (sizes @ sizes - len(self.ties)) / len(self.ties) ** 2
         odds = max(at_random, meetings.sum() / max(totals[1:] @ totals[:-1] - meetings.sum(), 1))
         ordinary = np.unique(self.level[self.ordinary])
-        return max(meetings[:-1] @ one_step, odds * across[ordinary].sum())
+        return max(float(meetings[:-1] @ one_step), float(odds * across[ordinary].sum()))
 
     def repeat_too_often(self) -> bool:
         equal_pairs = (self.repeats * (self.repeats - 1) / 2)[self.ordinary].sum()

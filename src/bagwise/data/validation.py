@@ -143,7 +143,7 @@ def _join(units: Ints | None, items: Ints | None) -> tuple[Ints, Ints | None]:
     assert merged is not None
     if units is None or items is None:
         return merged, None
-    largest = max(_LARGEST_UNIT * len(merged), np.bincount(units).max(), np.bincount(items).max())
+    largest = np.max([_LARGEST_UNIT * len(merged), np.bincount(units).max(), np.bincount(items).max()])
     return (merged, None) if np.bincount(merged).max() <= largest else (units, items)
 
 

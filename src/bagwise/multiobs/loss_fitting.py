@@ -26,7 +26,7 @@ class _Objective:
         self.constant = self._root(0.0)
         spread = np.sqrt(self.weights @ loss.slopes(np.full(len(start), self.constant), self._labels) ** 2)
         # Over this reach, the mean slope changes by a tenth of the slopes' spread.
-        reach = (self._root(0.05 * spread) - self._root(-0.05 * spread)) if spread else 0.0
+        reach = (self._root(0.05 * float(spread)) - self._root(-0.05 * float(spread))) if spread else 0.0
         self.unit = 10 * reach or 1e-9 * abs(self.constant) or 1.0
         self._spread = spread or 1.0
 
@@ -36,7 +36,9 @@ class _Objective:
         def excess(report: float) -> float:
             reports = np.full(len(self.weights), report)
             defined = np.isfinite(self._loss.losses(reports, self._labels)).all()
-            return self.weights @ self._loss.slopes(reports, self._labels) - level if defined else np.nan
+            return (
+                float(self.weights @ self._loss.slopes(reports, self._labels)) - level if defined else np.nan
+            )
 
         inner = float(self._loss.start)
         direction = -1.0 if excess(inner) > 0 else 1.0

@@ -64,7 +64,7 @@ def luck(half_exposure: float | None, exposure: Floats | None) -> Floats | float
 def _floor(rates: Floats, held_out: Floats, weights: Floats, bound: float) -> float:
     """A mean on a bound would claim certainty. The lowest predictions are raised to their labels' mean."""
     if not np.isfinite(bound) or held_out.min() > bound:
-        return bound if not np.isfinite(bound) else (bound + held_out.min()) / 2
+        return bound if not np.isfinite(bound) else float(bound + held_out.min()) / 2
     order = np.argsort(held_out, kind="stable")
     means = np.cumsum((weights * rates)[order]) / np.cumsum(weights[order])
     following = np.append(held_out[order][1:], np.inf)

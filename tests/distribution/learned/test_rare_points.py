@@ -37,6 +37,7 @@ def test_one_point_decides_either_class_and_is_pointed_to(marked, tmp_path):
     assert np.mean((chances[~marks] > 0.5) == marked) < 0.01
 
 
+@pytest.mark.slow
 def test_forty_bags_in_many_columns():
     draw = tasks.tiles(21, d=500, distance=11, sizes=(30, 60), shares=(0.03, 0.06))
     new, truth, _ = draw(60, 1)
@@ -59,6 +60,7 @@ def test_each_class_has_a_kind_of_its_own_or_none():
     assert_allclose(np.vstack(model.predict_points(new[:6])).sum(axis=1), 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_extreme_along_a_hidden_direction_is_not_taken_for_a_total(sign):
     draw = tasks.amounts("maximum", 22, d=6, sizes=(10, 60))
@@ -72,6 +74,7 @@ def test_an_extreme_along_a_hidden_direction_is_not_taken_for_a_total(sign):
     assert r2_score(sign * heights[heights > 0.5], predicted[heights > 0.5]) > 0.9
 
 
+@pytest.mark.slow
 def test_a_shape_in_three_columns_of_which_no_two_show_anything():
     draw = tasks.shape("turned parity", 23, d=6, size=100)
     new, truth, _ = draw(100, 1)

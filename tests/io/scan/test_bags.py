@@ -299,6 +299,7 @@ class TestTemporaryFiles:
         assert not held_in(scratch)
         assert not list(scratch.iterdir())
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
     def test_they_go_after_ctrl_c_or_a_kill(self, points, write, scratch, stop):
         script = (

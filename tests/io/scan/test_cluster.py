@@ -104,6 +104,7 @@ def test_files_on_a_cluster_give_the_local_predictions(points, write, client, sc
     assert eventually(lambda: is_clean(client, scratch))
 
 
+@pytest.mark.slow
 def test_a_dask_frame_goes_to_the_default_client(points, write, client, scratch):
     bags, y = bagwise.labeled_bags(points, **ROLES)
     frame, workers = dd.read_parquet(write(points, 4)), set(client.run(os.getpid).values())
@@ -147,6 +148,7 @@ def test_a_bad_cell_on_a_worker_is_named_and_leaves_nothing(points, write, clien
     assert eventually(lambda: is_clean(client, scratch))
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_workers_and_leaves_nothing(points, write, client, scratch, tmp_path):
     gate, reached = tmp_path / "gate", tmp_path / "reached"
 
@@ -168,6 +170,7 @@ def test_ctrl_c_stops_the_workers_and_leaves_nothing(points, write, client, scra
     assert eventually(lambda: is_clean(client, scratch))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stage", ["shuffle", "summary"])
 def test_predictions_survive_the_death_of_a_worker(points, write, client, scratch, tmp_path, expected, stage):
     armed, y = tmp_path / "armed", bagwise.labeled_bags(points, **ROLES)[1]
@@ -206,6 +209,7 @@ def test_an_address_without_a_scheduler_is_explained(points, write, monkeypatch)
             scan_bags(write(points), "id", scheduler=f"tcp://127.0.0.1:{unused.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_a_total_and_its_set_functions_are_the_same_on_a_cluster(client):
     rng = np.random.default_rng(0)
     bag = rng.permutation(np.arange(60).repeat(rng.integers(5, 60, 60)))
@@ -227,6 +231,7 @@ def test_workers_read_from_s3(bucket, s3_server, client, expected):
     assert_allclose(predictions(f"{bucket[0]}/points", scheduler=client), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_frame", [False, True])
 def test_a_pickled_scan_connects_for_itself(points, write, client, scratch, expected, as_frame):
     data = dd.read_parquet(write(points)) if as_frame else write(points)

@@ -99,6 +99,7 @@ def test_a_rough_mean_is_not_mistaken_for_noise():
     assert_allclose(model.predict(pl.DataFrame({"x": [1 / 3, 2 / 3]})), [2, 3], rtol=0.25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", [None, "batch"])
 def test_intervals_hold_for_rows_outside_the_sampled_neighbourhoods(group):
     rng = np.random.default_rng(0)

@@ -34,7 +34,7 @@ class _PooledBasis(Basis):
 
     def design(self, n_jobs: int | None) -> csr_array:
         rows = []
-        for run in self._sets.runs(max(2**15, self._sets.sizes.max()), len(self._sets)):
+        for run in self._sets.runs(max(2**15, int(self._sets.sizes.max())), len(self._sets)):
             means = csr_array((run.weights, np.arange(len(run.points)), run.offsets))
             rows.append(means @ self._design_of(run.points, n_jobs))
         return csr_array(vstack(rows))

@@ -134,7 +134,7 @@ class _Search:
         """The partial one with the predictions, if the points' own scores point the same way."""
         shares, left = self._shares(rows), self._left(self.predictions)
         r = shares @ left / (np.linalg.norm(shares) * np.linalg.norm(left) + 1e-300)
-        return float(max(0, r * np.sign(self.masses[rows] @ self.scores[rows])))
+        return max(0.0, float(r * np.sign(self.masses[rows] @ self.scores[rows])))
 
     def merit(self, rows: Ints) -> float:
         """Its root times the covariance of membership with the scores, which a few bags cannot sway."""

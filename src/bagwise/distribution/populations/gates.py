@@ -58,7 +58,7 @@ def _best_condition(
     return best
 
 
-def _f_score(found: Any, size: Any, n_seeds: float) -> Any:
+def _f_score(found: Any, size: Any, n_seeds: Any) -> Any:
     return 5 * found / (4 * n_seeds + size)
 
 

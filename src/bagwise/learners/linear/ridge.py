@@ -84,7 +84,9 @@ def _path(design: Floats, y: Floats, weights: Floats, rows: Ints, is_gram: bool,
             moments += block.T @ block
             cross += block.T @ ((y[part] - level) * roots)
         spectrum, basis = np.linalg.eigh(moments)
-        return _Path(center, level, basis, spectrum.clip(min=0), basis.T @ cross, intercept / total, False)
+        return _Path(
+            center, level, basis, spectrum.clip(min=0), basis.T @ cross, float(intercept / total), False
+        )
     roots, gram = np.sqrt(w)[:, None], design[rows] - center
     if intercept:
         gram -= (gram @ w / total)[:, None]
@@ -96,7 +98,7 @@ def _path(design: Floats, y: Floats, weights: Floats, rows: Ints, is_gram: bool,
     if intercept:  # Dual coefficients sum to zero, which centres the other side of the kernel.
         basis -= np.outer(w / total, basis.sum(axis=0))
     projected = basis.T @ (y[rows] - level)
-    return _Path(center, level, basis, spectrum, projected, intercept / total, True)
+    return _Path(center, level, basis, spectrum, projected, float(intercept / total), True)
 
 
 def _equal_sized(groups: Ints) -> Iterator[Ints]:

@@ -24,7 +24,7 @@ def _softmax_regression(X: Floats, counts: Floats, alpha: float, start: Floats) 
             [(errors.astype(X.dtype).T @ X).T + alpha * beta[:-1], errors.sum(axis=0) + 0.01 * beta[-1]]
         )
         penalty = alpha * (beta[:-1] ** 2).sum() + 0.01 * (beta[-1] ** 2).sum()
-        return float(penalty / 2 - (counts * logs).sum()) / mass, slope.ravel() / mass
+        return float((penalty / 2 - (counts * logs).sum()) / mass), slope.ravel() / mass
 
     options = {"maxiter": 60, "ftol": 1e-5}
     return minimize(objective, start.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(

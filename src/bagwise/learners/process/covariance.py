@@ -107,7 +107,7 @@ def evidence(logs: Floats, X: Floats, y: Floats, weights: Floats) -> tuple[float
 def learn_logs(X: Floats, y: Floats, weights: Floats, n_steps: int, start: Floats | None = None) -> Floats:
     """The most probable arguments of `Covariance.from_logs`, for standardised columns and labels."""
     n_columns = X.shape[1]
-    center = np.r_[_START, -0.5 * np.log(max(X.var(axis=0).sum(), 1e-3)), np.zeros(n_columns)]
+    center = np.r_[_START, -0.5 * np.log(max(float(X.var(axis=0).sum()), 1e-3)), np.zeros(n_columns)]
     spread = np.r_[np.full(5, _SPREAD), np.full(n_columns, _COLUMN_SPREAD)]
     # The likelihood is far more sensitive to the shared relevance than to the rest.
     units = np.r_[2, 2, 1, 2, 0.5, np.ones(n_columns)]

@@ -198,7 +198,7 @@ class PenalisedFit:
         # Among many candidates for few rows, the best fit the noise itself and hide some of it.
         noise *= min(3, 1 + 2 * np.log(n_tried + 1) * (self.freedom - 1) / len(self.y))
         mean = self.coefficients[active] / noise**0.5
-        weak = _weak_units(mean, root.T @ root, penalties, units[active], max(units.max(), n_tried))
+        weak = _weak_units(mean, root.T @ root, penalties, units[active], max(int(units.max()), n_tried))
         dropped = np.isin(units, weak)
         self.penalties[self.groups[dropped]] = np.inf
         return bool(dropped.any())

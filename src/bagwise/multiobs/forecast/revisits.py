@@ -132,7 +132,7 @@ def fit_revisits(
     noise, noise_of_others = _noise(runs, others, at, values[used], of_points, weights)
 
     def left_out(ratio: float) -> tuple[Floats, Floats]:
-        factor = others.factor(ratio, noise_of_others, n_all)
+        factor = others.factor(ratio, noise_of_others, float(n_all))
         return labels - means - factor * others.n * (others.mean - means), noise_of_others * (1 + factor)
 
     ratio, gain = _likeliest(_RATIOS, left_out, weights)
@@ -160,7 +160,7 @@ def fit_revisits(
     held_out[repeated] = errors.held_out[:, 0]
     held_out[np.isnan(held_out)] = errors.predictor.scale.predict(features[np.isnan(held_out)], n_jobs)[:, 0]
     centers, scales = (np.bincount(points, each) / np.bincount(points) for each in (features[:, 0], held_out))
-    factor, model = runs.factor(ratio, noise, n_all), errors.predictor
+    factor, model = runs.factor(ratio, noise, float(n_all)), errors.predictor
     predictions = centers + factor * runs.n * (runs.mean - centers)
     of_next = scales * np.sqrt(noise * (1 + factor))
     revisits = Revisits(predictions, of_next, model.calibration, model.law_of(scales), model.strata)

@@ -123,7 +123,7 @@ def effects_table(
             n_terms <= _MOST_TERMS
             and n_terms - len(np.unique(sources[np.bincount(sources)[sources] > 1])) < n - 1
         )
-        z = targets.values - targets.values.mean()
+        z: Floats = targets.values - targets.values.mean()
         if evidence.link == "log":
             z = _robust_logs(np.c_[np.ones(n), X[:, : X.shape[1] * together]], targets, sizes[targets.at])
         for tested in [np.unique(sources)] if together else np.unique(sources)[:, None]:

@@ -166,7 +166,7 @@ class AutomaticTargets:
             raise ValueError(
                 f"Each row needs {m - 1} other(s) outside its group, and some have {most}. Add rows."
             )
-        k = max(1, affordable_neighbors(statistic, min(wanted, most, least if few else wanted)))
+        k = max(1, affordable_neighbors(statistic, int(np.min([wanted, most, least if few else wanted]))))
         tree = NeighborTree(X[owners], rng)
         around = tree.neighbors(tree.order, k, groups, quick=True, n_jobs=self.points.n_jobs)[1]
         self._n_neighbors, self._centered = k, offsets is not None

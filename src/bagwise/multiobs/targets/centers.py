@@ -105,7 +105,7 @@ def _fit_mean(points: DesignPoints, task: Task) -> Ensemble:
         if (left if best is splines else left_by_trees(errors)) < 0.995:
             return True
         share = errors.var() / (y.var() + 1e-300)
-        return share < 0.8 and left_by_trees(y - y.mean()) < 1.03 * share
+        return bool(share < 0.8 and left_by_trees(y - y.mean()) < 1.03 * share)
 
     members = stages(
         {"kernel": only_if(lambda _: joint, _PROCESS)},

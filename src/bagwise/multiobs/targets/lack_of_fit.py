@@ -33,7 +33,7 @@ def _evidence(own: Targets, paired: Floats, borrowed: Targets, level: float, tie
         )
     if own.values.min() >= 0 and level > own.values.mean():
         freedom = _freedom(borrowed.values, borrowed.weights), _freedom(own.values, own.weights)
-        chance = min(chance, fdtrc(*freedom, level / max(own.values.mean(), 1e-30 * level)))
+        chance = min(chance, fdtrc(*freedom, level / np.maximum(own.values.mean(), 1e-30 * level)))
     least = own.weights.sum() * np.log(max(tie_chance, _COPY_CHANCE))
     return float(max(0, -ndtri_exp(max(np.log(chance + 1e-300), least))))
 
@@ -47,8 +47,8 @@ def relative_bias(own: Targets, borrowed: Targets, tie_chance: float) -> float:
     _, mine, theirs = np.intersect1d(own.at, borrowed.at, assume_unique=True, return_indices=True)
     witnesses, paired = own.take(mine) if len(mine) else own, borrowed.values[theirs]
     level = (paired.sum() + _PRIOR_POINTS * borrowed.values.mean()) / (len(paired) + _PRIOR_POINTS)
-    needed = _CLEAR**2 * max(0, 1 - 2 * own.weights.sum() / borrowed.weights.sum())
-    evidence = _evidence(witnesses, paired, borrowed, level, tie_chance)
+    needed = _CLEAR**2 * max(0.0, float(1 - 2 * own.weights.sum() / borrowed.weights.sum()))
+    evidence = _evidence(witnesses, paired, borrowed, float(level), tie_chance)
     size = (level - witnesses.values.mean()) * np.sqrt(max(0, 1 - needed / (evidence**2 + 1e-12)))
     spread = np.sqrt(own.weights @ (own.values - own.values.mean()) ** 2 / (2 * len(own.at)))
     unit = own.values.mean() if own.values.min() >= 0 else spread

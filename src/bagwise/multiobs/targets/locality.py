@@ -280,7 +280,9 @@ class Locality:
         nearest = max(
             (c for c in plain if c.stencil in (Stencil(1), Stencil(4))), key=lambda c: c.trial.squares.mean()
         )
-        return choice.stencil is not None and nearest.trial.squares.mean() < 1.1 * choice.trial.squares.mean()
+        return choice.stencil is not None and bool(
+            nearest.trial.squares.mean() < 1.1 * choice.trial.squares.mean()
+        )
 
     def remaining_bias(self) -> tuple[float, float]:
         """The share of the chosen average that closer neighbours or another candidate show to be mismatch,

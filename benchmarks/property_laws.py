@@ -94,7 +94,7 @@ def _damaged(rng, n=8000):
         "labels + 1e9": (X, y + 1e9, variance),
         "labels × 1e-8": (X, y * 1e-8, variance * 1e-16),
         "80% zero labels": (X, (rng.random(n) < 0.2) * (0.5 + X[:, 0]) * noise, 0.2 * variance),
-        "a category and gaps": (frame, y + 3 * kinds, variance),
+        "a category and missing values": (frame, y + 3 * kinds, variance),
     }
 
 

@@ -114,6 +114,6 @@ def fused_sums(
         _chunk_sums[min(_BAND, n_tiles), len(chunks), triton.cdiv(n_tiles, _BAND)](
             *operands, *tables, out, *mending, shape, n_rows, len(right),
             _formula(formula), 0 if mend is None else mend.left.shape[1], depth,
-            _HEIGHT, width, step, num_warps=8 if width > 64 else 4,
+            _HEIGHT, width, step, num_warps=8 if width > 64 else 4, enable_fp_fusion=True,
         )  # fmt: skip
     return (out if len(chunks) == n_bags else segment_sums(out, as_tensor(bags, device), n_bags)).T

@@ -569,6 +569,7 @@ def added_cases():
         "added_pooling": on_bags(BagRegressor(effort="low"), "x", "few_bags", target="y"),
         "added_rare_points": on_bags(BagClassifier(effort="low", cv=3), "x z", "decided", target="high"),
         "added_maximum": on_bags(BagRegressor(effort="low", cv=2), "x z", "decided", target="widest"),
+        "added_idle_function": on_bags(BagClassifier(effort="low", cv=2), "x z", "decided", target="high"),
         "added_total": on_bags(BagRegressor(effort="low", cv=2), "x z", "decided", target="total"),
         "added_survival": on_bags(
             BagSurvival(effort="low", cv=2),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from bagwise.distribution.representations.base import Representation
+from bagwise.distribution.representations.base import Representation, Zeros
 from bagwise.learners.ensemble import correcting
 from bagwise.learners.linear.kernel_ridge import KernelRidge
 from bagwise.learners.linear.lasso import lasso
@@ -61,6 +61,7 @@ def bag_members(representations: Mapping[str, Representation]) -> list[Mapping[s
     """The stages of learners for an encoder with these representations."""
     learned = [name for name, each in representations.items() if each.predicts]
     drawn = [name for name in representations if name not in learned]
+    learned = [name for name in learned if not isinstance(representations[name].pooling, Zeros)]
     members = {
         "kernel": _up_to(_MOST_FOR_FOREST, _process),
         "forest": _up_to(_MOST_FOR_FOREST, Forest(breadth=5, n_folds=10, refit=True)),

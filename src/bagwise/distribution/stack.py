@@ -132,8 +132,10 @@ def fit_stack(
         name: fits[name] for name in fits if name in learned and encoder.representations[name].is_maximum
     }
     maxima = tuple(k for k, name in enumerate(ensemble.used) if name in peaked)
+    deciding = _deciding(task, ensemble, peaked)
+    read = {*ensemble.used, *(name for name, fit in peaked.items() if fit.predictor is deciding)}
     return StackFit(
-        Stack(encoder, ensemble.predictor, bounds, maxima, _deciding(task, ensemble, peaked)),
+        Stack(encoder.muted(learned - read), ensemble.predictor, bounds, maxima, deciding),
         task,
         ensemble,
         sizes,

@@ -35,7 +35,7 @@ def is_array(value: object, dtype: type, *shape: int | None) -> bool:
 
 def predict_in_blocks(predictor: Predictor, X: Floats) -> Floats:
     """Its outputs for very many rows, while its inner values stay in cache."""
-    block = _BLOCK * device_of(X).room
+    block = _BLOCK * (4 if X.shape[1] <= 64 else 1) * device_of(X).room
     first = predictor.predict(X[:block])
     outputs = np.empty((len(X), first.shape[1]), first.dtype, like=first)
     outputs[:block] = first

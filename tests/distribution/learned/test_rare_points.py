@@ -8,6 +8,8 @@ from sklearn.metrics import r2_score, roc_auc_score
 
 import bagwise
 from bagwise import BagClassifier, BagRegressor, Bags, scan_bags
+from bagwise.distribution.representations.base import Zeros
+from bagwise.distribution.representations.encoder import BagEncoder
 from bagwise.io.scan import shards
 from benchmarks import point_tasks as tasks
 
@@ -122,3 +124,18 @@ def test_nothing_is_learned_from_noise_in_many_columns():
         kept += sum(each.predicts for each in model.stacks_[0].encoder.representations.values())
     assert np.mean(distances) < 0.05
     assert kept <= 1
+
+
+def test_set_functions_that_the_blend_does_not_use_cost_nothing_and_change_nothing(monkeypatch):
+    rng = np.random.default_rng(0)
+    link = rng.uniform(-0.8, 0.8, 150)
+    points = rng.normal(size=(150, 30, 2))
+    points[..., 1] = link[:, None] * points[..., 0] + np.sqrt(1 - link[:, None] ** 2) * points[..., 1]
+    bags, y = Bags(points, sampled=False), link + rng.normal(0, 0.1, 150)
+    model = BagRegressor(effort="low").fit(bags, y)
+    learned = {name: each for name, each in model.stacks_[0].encoder.representations.items() if each.predicts}
+    idle = {name for name in learned if not model.members_.get(name)}
+    assert idle
+    assert idle == {name for name, each in learned.items() if isinstance(each.pooling, Zeros)}
+    monkeypatch.setattr(BagEncoder, "muted", lambda self, _: self)
+    np.testing.assert_allclose(BagRegressor(effort="low").fit(bags, y).predict(bags), model.predict(bags))

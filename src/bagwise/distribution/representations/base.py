@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+import numpy as np
+
 from bagwise.data.arrays import Bools, Floats, Ints
 from bagwise.kernels.runs import PointSets
 from bagwise.predictors.algebra import chain
@@ -28,6 +30,16 @@ class PointMeans:
 
     def embed(self, sets: PointSets, n_jobs: int | None = None) -> Floats:
         return sets.around(predict_in_blocks(self.predictor, sets.points)).means()
+
+
+@dataclass(frozen=True)
+class Zeros:
+    """What stands in for a representation that no member reads."""
+
+    n_components: int
+
+    def embed(self, sets: PointSets, n_jobs: int | None = None) -> Floats:
+        return np.zeros((len(sets), self.n_components))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """The one way from bags to rows: representations side by side, from one pass over the points."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,12 +12,12 @@ from bagwise.data.bags import Bags
 from bagwise.data.encoder import Encoder
 from bagwise.data.segments import offsets_of
 from bagwise.data.source import BagSource
-from bagwise.distribution.representations.base import Representation
+from bagwise.distribution.representations.base import Representation, Zeros
 from bagwise.distribution.representations.points import in_parts, summarise_aligned
 from bagwise.distribution.representations.statistics import BagStatistics, Summaries
 from bagwise.kernels.runs import PointSets
 from bagwise.learners.features import Features
-from bagwise.predictors.algebra import Join, Linear, Select, chain
+from bagwise.predictors.algebra import Join, Linear, Select, chain, constant
 from bagwise.predictors.base import Predictor
 from bagwise.runtime.devices import HOST, Device
 
@@ -62,6 +62,16 @@ class BagEncoder:
         """The columns of the `means` that make soft maxima."""
         peaked = (self._columns[name] for name, each in self.representations.items() if each.is_maximum)
         return self.statistics.n_means + np.concatenate([np.arange(0), *peaked])
+
+    def muted(self, names: Collection[str]) -> BagEncoder:
+        """With zeros in the columns of these representations, which then cost nothing."""
+
+        def mute(each: Representation) -> Representation:
+            width = each.pooling.n_components
+            return replace(each, pooling=Zeros(width), link=constant(np.zeros(width)))
+
+        kept = {name: mute(each) if name in names else each for name, each in self.representations.items()}
+        return replace(self, representations=kept)
 
     def means(self, aligned: PointSets, dense: Floats) -> Floats:
         """The part of a summary that merges."""

@@ -18,7 +18,7 @@ _MODULES = {
     "bagwise.data.equality": "Sketch",
     "bagwise.data.scaling": "Scaling",
     "bagwise.data.table": "Column Table",
-    "bagwise.distribution.representations.base": "PointMeans Representation",
+    "bagwise.distribution.representations.base": "PointMeans Zeros Representation",
     "bagwise.distribution.representations.codebook": "Codebook",
     "bagwise.distribution.representations.encoder": "BagEncoder",
     "bagwise.distribution.representations.statistics": "BagStatistics",

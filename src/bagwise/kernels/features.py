@@ -57,10 +57,8 @@ class FourierMap:
                 sums = fourier_sums(points, run, frequencies)
             return (sums * np.sqrt(2 / self.n_components)).astype(np.float32)
 
-        room = 1 if device == HOST else 4 * device.room
-        runs = split_evenly(
-            sets.offsets, min(16384, max(256, 2**19 // d)) * room, min(2**14, max(1, 2**16 // n) * room)
-        )
+        room = device.room
+        runs = split_evenly(sets.offsets, min(16384, max(256, 2**19 // d)) * room, max(1, 2**16 // n) * room)
         means = merge_runs(of_run, runs, sets.offsets, n_jobs if device == HOST else 1)
         if self.n_components % 2:  # One feature, cos + sin, stands in for the last pair without bias.
             means[:, n - 1] = (means[:, n - 1] + means[:, -1]) / np.sqrt(2)

@@ -142,7 +142,7 @@ class SetKernel:
                 return self._block(run, run, loops.OWN_PAIRS, sets.points.dtype, device).diagonal().copy()
             return self.between(sets.take(np.array([run.bags.start])))[0]
 
-        runs = [run for run in _runs(sets, device) if run.cuts[0] == sets.offsets[run.bags.start]]
+        runs = [run for run in _runs(sets, HOST) if run.cuts[0] == sets.offsets[run.bags.start]]
         return np.concatenate(thread_map(of_run, runs, n_jobs if device == HOST else 1), dtype=float)
 
     def _fill(
@@ -186,7 +186,7 @@ class SetKernel:
         if device != HOST:
             from bagwise.kernels.tiles import kernel_block
 
-            return kernel_block(kernel, scale, a, b, pairs, dtype, device.name)
+            return kernel_block(kernel, scale, a, b, dtype, device.name)
         # Centring in float64, before any cast, keeps the precision of points that lie far from the origin.
         center = (
             a.points[:: -(-len(a.points) // 16)].mean(axis=0, dtype=float) if kernel.radial else np.zeros(d)
@@ -220,7 +220,7 @@ class SetKernel:
 
 def _runs(sets: PointSets, device: Device) -> list[Run]:
     n_points = min(_RUN_POINTS, max(32, _RUN_CELLS // sets.points.shape[1]))
-    return sets.runs(n_points * (1 if device == HOST else 2 * device.room), _RUN_BAGS)
+    return sets.runs(n_points * device.room, _RUN_BAGS)
 
 
 def _prepared(run: Run, center: Floats, scale: float, left: bool, dtype: np.dtype) -> tuple[Array, ...]:

@@ -111,7 +111,7 @@ def _cos_pi(builder: Any, t: Any, _bits: int) -> Any:
 
 
 # The formulas, of a squared distance or an inner product x and a shape s. `real` gives a number x's type.
-# They use only what `with_primitives` can replace, as PyTorch and Triton run them too.
+# They use only what `with_primitives` can replace, as PyTorch runs them too.
 
 
 @compiled(inner=True)

@@ -1,10 +1,9 @@
 """The set kernel and Fourier features on PyTorch's tensors.
 
 Both are, for each row of a matrix and each bag, a weighted sum over the bag's points of a formula of the
-row's product with the point. Triton does that in one kernel where it can, and PyTorch in tiles elsewhere.
+row's product with the point.
 """
 
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,6 @@ from bagwise.runtime.tensors import as_tensor, segment_sums, torch_type
 _TILE_CELLS = 2**25
 # Pairs closer than this share of the first point's squared norm are recomputed from differences.
 _NEAR = 0.1
-_LARGEST_HALF = 6e4
 _PRIMITIVES = {
     "_exp2": torch.exp2,
     "_log2": torch.log2,
@@ -38,12 +36,6 @@ class Mending(NamedTuple):
     left: Tensor
     right: Tensor
     scale: float
-
-
-def _can_fuse(x: Tensor) -> bool:
-    """Triton needs a card with tensor cores."""
-    modern = x.is_cuda and torch.cuda.get_device_capability(x.device) >= (8, 0)
-    return modern and x.dtype == torch.float32 and find_spec("triton") is not None
 
 
 def _owners_and_weights(run: Run, device: Any) -> tuple[Tensor, Tensor]:
@@ -80,10 +72,8 @@ def _sums(formula: int, shape: float, left: Tensor, right: Tensor, run: Run, men
     return torch.vstack(parts)
 
 
-def kernel_block(
-    kernel: Kernel, scale: float, a: Run, b: Run, pairs: int, dtype: np.dtype, device: Any
-) -> Floats:
-    """Weighted sums of the kernel between two runs, in float64; at least the `pairs` that are needed."""
+def kernel_block(kernel: Kernel, scale: float, a: Run, b: Run, dtype: np.dtype, device: Any) -> Floats:
+    """Weighted sums of the kernel between two runs, in float64."""
     x = as_tensor(a.points, device)
     z, working, mend = x if b is a else as_tensor(b.points, device), torch_type(dtype), None
     center = x.mean(0, dtype=torch.float64) * kernel.radial
@@ -94,18 +84,10 @@ def kernel_block(
         right = torch.hstack([-2 * right, torch.ones_like(others), others])
         # Squared norms below this lose under 1e-5 in float32, and 1e-11 in float64, to rounding.
         trusted = (128 / (4 + x.shape[1] / 32) if dtype == np.float32 else 1e4) * (kernel.smoothness >= 2)
-        if not (norms.max() < trusted) & (others.max() < _LARGEST_HALF):
+        if not (norms.max() < trusted) & (others.max() < 1e30):
             limits = torch.where(norms < trusted, -torch.inf, _NEAR * norms + 1e-3)
             mend = Mending(limits[:, 0].to(working), x, z, scale)
-    left, right = left.to(working), right.to(working)
-    if kernel.radial and _can_fuse(left):
-        from bagwise.kernels.fused import fused_sums
-
-        weights = _owners_and_weights(b, device)[1]
-        sums = fused_sums(kernel.formula, kernel.s, left, right, b.offsets, weights, mend, pairs)
-    else:
-        sums = _sums(kernel.formula, kernel.s, left, right, b, mend)
-    return weighted_sums(sums, a)
+    return weighted_sums(_sums(kernel.formula, kernel.s, left.to(working), right.to(working), b, mend), a)
 
 
 def fourier_sums(points: Any, run: Run, frequencies: Floats) -> Floats:
@@ -114,9 +96,4 @@ def fourier_sums(points: Any, run: Run, frequencies: Floats) -> Floats:
     left = as_tensor(frequencies, right.device).T
     # A sine is the cosine a quarter of a turn earlier.
     left = torch.vstack([torch.nn.functional.pad(left, (0, 1), value=turns) for turns in (0, -0.25)])
-    if _can_fuse(left) and torch.maximum(left.abs().max(), right.abs().max()) < _LARGEST_HALF:
-        from bagwise.kernels.fused import fused_sums
-
-        weights = _owners_and_weights(run, right.device)[1]
-        return fused_sums(loops.WAVE, 0.0, left, right, run.offsets, weights).T.cpu().numpy()
     return _sums(loops.WAVE, 0.0, left, right, run, None).T.cpu().numpy()

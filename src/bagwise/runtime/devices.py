@@ -13,8 +13,7 @@ import numpy as np
 
 # A device's blocks are this many times as large as those that suit a core's cache.
 _ROOM = 16
-# So many threads may send their arrays while one computes.
-_queue, _turn = threading.Semaphore(8), threading.Lock()
+_turn = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,8 @@ class Device:
         """`function` of the array on this device. Threads take turns, so that their needs do not add up."""
         if self.name is None:
             return function(array)
-        with _queue:
-            placed = self.put(array)
-            with _turn:
-                return function(placed)
+        with _turn:
+            return function(self.put(array))
 
 
 HOST = Device()

@@ -11,10 +11,6 @@ import numpy as np
 import torch
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from bagwise.runtime.threads import thread_map
-
-_STAGED_BYTES, _PART_BYTES = 2**20, 2**23
-
 
 @cache
 def torch_type(dtype: Any) -> torch.dtype:
@@ -27,23 +23,9 @@ def _numpy_type(dtype: torch.dtype) -> np.dtype:
 
 
 def as_tensor(values: Any, device: Any) -> torch.Tensor:
-    """A large array goes in parts through page-locked memory, which several threads can fill at once."""
     if isinstance(values, DeviceArray):
         return values.tensor
-    array = np.asarray(values)
-    if array.nbytes < _STAGED_BYTES:
-        return torch.from_numpy(array.copy()).to(device, non_blocking=True)
-    tensor = torch.empty(array.shape, dtype=torch_type(array.dtype), device=device)
-    step = max(1, len(array) * _PART_BYTES // array.nbytes)
-
-    def send(start: int) -> None:
-        part = tensor[start : start + step]
-        staged = torch.empty_like(part, device="cpu", pin_memory=part.is_cuda)
-        staged.numpy()[:] = array[start : start + step]
-        part.copy_(staged, non_blocking=True)
-
-    thread_map(send, range(0, len(array), step), None)
-    return tensor
+    return torch.tensor(np.require(values, requirements=["C", "W"]), device=device)
 
 
 def segment_sums(values: torch.Tensor, owners: torch.Tensor, n_segments: int) -> torch.Tensor:

@@ -124,6 +124,7 @@ def test_a_cohort_goes_from_slides_to_populations_and_a_doubt_about_its_sites(ba
     assert result["other_splits"][0]["split"]["description"] == "2 folds of whole groups by 'site'"
 
 
+@pytest.mark.slow
 def test_survival_is_fitted_evaluated_and_predicted(bagwise_run, refusal, tmp_path):
     folder, model = slides(tmp_path / "slides", ".npy")[0], tmp_path / "model"
     given = [folder, "--labels", tmp_path / "labels.csv", "--target"]

@@ -19,6 +19,7 @@ def test_a_samples_crps_is_its_definition():
     assert_allclose(empirical_crps(sample, weights, y), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("of_bags", [False, True])
 def test_counts_with_exposures_go_from_a_file_to_quantiles(of_bags, bagwise_run, refusal, tmp_path):
     rng = np.random.default_rng(0)

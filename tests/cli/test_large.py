@@ -79,6 +79,7 @@ def test_rows_are_fitted_from_a_sample_and_predicted_in_parts(runs, bagwise_run,
     assert_allclose(found["prediction"], bagwise_run("predict", runs.model, runs.data).table["prediction"])
 
 
+@pytest.mark.slow
 def test_a_scheduler_gives_the_local_predictions(plots, runs, bagwise_run, refusal, tmp_path):
     distributed = pytest.importorskip("distributed")
     folder = in_parts(tmp_path / "points", plots.point_table)

@@ -15,6 +15,7 @@ EXPORTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("export", EXPORTS.values(), ids=EXPORTS)
 @pytest.mark.parametrize(("n", "d"), [(20, 3), (1000, 1), (3000, 2), (40_000, 3), (200, 50)])
 def test_an_exported_row_is_a_copy_of_its_original(export, n, d):

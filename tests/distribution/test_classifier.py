@@ -15,6 +15,7 @@ def shifted(n_bags, seed, share=0.5):
     return Bags(points), y, expit(0.6 * points.sum(axis=(1, 2)) + np.log(share / (1 - share)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.5, 0.15])
 def test_probabilities_are_near_the_true_ones(share):
     (bags, y, _), (new, _, truth) = shifted(600, 0, share), shifted(500, 1, share)
@@ -27,6 +28,7 @@ def test_balanced_weights_give_the_probabilities_of_equal_classes():
     assert rmse(model.predict_proba(new)[:, 1], truth) < 0.09
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [["b", "c", "a"], [10, -1, 3], [2.0, 0.0, 1.0]])
 def test_several_classes_of_any_type(classes):
     rng, codes = np.random.default_rng(0), np.arange(90) % 3
@@ -40,6 +42,7 @@ def test_several_classes_of_any_type(classes):
     )
 
 
+@pytest.mark.slow
 def test_noise_is_not_met_with_confidence():
     rng = np.random.default_rng(0)
     models = [BagClassifier().fit(rng.normal(size=(40, 3, 6)), np.arange(40) % 2) for _ in range(8)]

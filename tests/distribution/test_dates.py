@@ -58,6 +58,7 @@ def encoder_for(bags, y):
     return fit_bag_encoder(fair_sample(bags, 0), True, y=y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [BagRegressor(effort="low"), DistributionRidge(), MeanEmbedding(), MeanVarianceRegressor()],

@@ -41,6 +41,7 @@ def test_bags_of_other_sizes_than_any_trained_on_are_covered(model, trained_on, 
         assert 0.85 < covered(fitted.predict_interval(new), truth).mean() <= (0.95 if size < 1000 else 1)
 
 
+@pytest.mark.slow
 @other_sizes
 def test_small_surveys_whose_weights_go_with_their_values_are_covered(model):
     rng = np.random.default_rng(0)
@@ -83,6 +84,7 @@ def test_too_few_bags_for_the_coverage_is_said(model):
         fitted.predict_interval(bags, 90)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*far from all training bags")
 def test_far_outside_the_training_range_the_std_is_about_the_labels_own(model):
     bags, y = mean_task([200] * 80)

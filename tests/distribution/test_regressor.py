@@ -50,6 +50,7 @@ def test_a_label_that_counts_the_points_is_right_for_the_smallest_bags_too():
     assert model.predict([np.full((2, 1), 1.5)]) < 25
 
 
+@pytest.mark.slow
 def test_several_targets_keep_their_own_units_and_shapes():
     rng = np.random.default_rng(0)
     mean, spread = rng.uniform(0, 3, 160), rng.uniform(1, 3, 160)
@@ -120,6 +121,7 @@ def test_the_share_of_a_rare_category_among_hundreds_is_used():
     assert BagRegressor(effort="low").fit(bags[:110], y[:110]).score(bags[110:], y[110:]) > 0.9
 
 
+@pytest.mark.slow
 def test_columns_that_only_some_forward_folds_confirm_are_fitted_without_inner_splits():
     rng = np.random.default_rng(0)
     y, points = rng.random(60), rng.normal(size=(60, 40, 3))

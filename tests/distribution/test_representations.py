@@ -52,6 +52,7 @@ def test_it_serves_bags_means_and_properties(make, monkeypatch, tmp_path):
     assert np.std(bagwise.load(tmp_path / "model").predict(new) - truth) < 0.3 * truth.std()
 
 
+@pytest.mark.slow
 def test_one_that_learns_from_labels_works_alike_in_memory_and_scanned(monkeypatch):
     monkeypatch.setitem(REPRESENTATIONS, "learned", best_direction)
     monkeypatch.setattr(shards, "SHARD_BYTES", 20_000)

@@ -90,6 +90,7 @@ def expected_failures(adapter):
     return {"check_sample_weight_equivalence_on_dense_data": reason}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bagwise.UnfamiliarDataWarning")
 @parametrize_with_checks(
     [
@@ -117,6 +118,7 @@ def answers(model, bags):
     return model.predict_proba(bags) if is_classifier(model) else model.predict(bags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS, ids=repr)
 @pytest.mark.filterwarnings("ignore:.*bags far:bagwise.UnfamiliarDataWarning")
 def test_threads_pickling_and_the_order_of_points_change_nothing(model):
@@ -144,6 +146,7 @@ def test_search_pipelines_and_worker_processes():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [DistributionRidge(), BagRegressor()], ids=repr)
 @pytest.mark.parametrize("routing", [False, True])
 def test_groups_reach_the_inner_splits(model, routing):

@@ -46,6 +46,7 @@ def orders(n_bags, seed, factor=1):
     return frame, np.bincount(bag, units * mass * np.array([1, 4, 2])[kind])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "read", [Bags.from_rows, lambda frame, by, weight: scan_bags(frame, by, weight=weight)]
 )
@@ -85,6 +86,7 @@ def test_of_two_targets_only_the_sum_grows_with_the_bag():
     assert r2_score(np.column_stack([totals, totals / large.sizes]), predicted) > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("label", ["mean", "logarithm", "noise"])
 def test_other_labels_are_no_totals(label):
     bags, y, _ = tasks.amounts("sum", 32, d=3, sizes=(5, 100))(100, 0)

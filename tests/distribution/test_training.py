@@ -22,6 +22,7 @@ def labels_for(model):
     return np.median(Y) < Y if isinstance(model, BagClassifier) else Y
 
 
+@pytest.mark.slow
 @regressors
 @pytest.mark.parametrize("decimals", [20, 3])
 def test_copies_change_nothing_and_get_their_originals_held_out_prediction(model, decimals):
@@ -61,6 +62,7 @@ def test_a_few_design_points_are_predicted_by_their_own_means(model):
     assert_allclose(fitted.predict(BAGS[:6]), y.mean(axis=0), atol=0.7)
 
 
+@pytest.mark.slow
 @regressors
 def test_a_bag_with_an_outlying_label_in_any_target_is_left_out(model):
     y, others = np.c_[Y, 1e3 * Y**2], np.arange(60) != 3
@@ -71,6 +73,7 @@ def test_a_bag_with_an_outlying_label_in_any_target_is_left_out(model):
     assert_array_equal(np.isnan(fitted.held_out_).any(axis=1), ~others)
 
 
+@pytest.mark.slow
 @regressors
 def test_heavy_tailed_costs_keep_their_mean(model):
     bags, level = mean_task([12] * 400)
@@ -102,6 +105,7 @@ def test_other_splitters_give_the_error_on_new_bags(model, cv):
     assert np.nanstd(fitted.held_out_ - Y) == pytest.approx(rmse(fitted.predict(NEW), TRUTH), rel=0.35)
 
 
+@pytest.mark.slow
 @estimators
 def test_only_a_successful_refit_changes_the_fitted_state(model):
     fitted = clone(model).fit(BAGS, y := labels_for(model))
@@ -112,6 +116,7 @@ def test_only_a_successful_refit_changes_the_fitted_state(model):
     assert not hasattr(fitted.set_params(cv=None).fit(BAGS, y), "stale_")
 
 
+@pytest.mark.slow
 @estimators
 def test_score_refuses_labels_in_another_order(model):
     ids = [f"site-{i}" for i in range(60)]

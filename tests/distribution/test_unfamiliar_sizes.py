@@ -7,6 +7,7 @@ import bagwise
 from bagwise import Bags, UnfamiliarDataWarning, scan_bags
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

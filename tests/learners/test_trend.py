@@ -7,6 +7,7 @@ from bagwise.learners.trend import drifting_columns, earns_place
 TIME = np.arange(400.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mean", "least", "most"), [(0 * TIME, 0, 0.1), (TIME / 100, 0.9, 1), (3.0 * (TIME > 200), 0.9, 1)]
 )

@@ -19,6 +19,7 @@ def test_every_named_property_has_a_closed_form_here():
     assert set(NAMED) <= set(CLOSED_FORMS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", CLOSED_FORMS, ids=str)
 def test_single_labels_give_the_closed_form(wanted):
     rng = np.random.default_rng(0)

@@ -276,6 +276,7 @@ def test_searches_and_pipelines_score_by_likelihood_and_route_groups():
     assert_array_equal(found["estimator"][0].held_out_, expected)
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [MeanVarianceRegressor(cv=2)],
     expected_failed_checks=lambda _: {

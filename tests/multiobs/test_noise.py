@@ -1,9 +1,11 @@
 import numpy as np
+import pytest
 
 from bagwise import MeanVarianceRegressor
 from bagwise.multiobs.targets import centers
 
 
+@pytest.mark.slow
 def test_neighbours_find_the_noise_under_a_rough_mean_and_no_second_mean_is_fitted(monkeypatch):
     monkeypatch.delattr(centers, "Splines")
     rng = np.random.default_rng(0)

@@ -22,6 +22,7 @@ NOT_APPLICABLE = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks([PropertyRegressor()], expected_failed_checks=lambda _: NOT_APPLICABLE)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -33,6 +34,7 @@ def table(n=600, d=2):
     return X, 3 * np.sin(9 * X.sum(axis=1)) + (0.5 + X[:, 0]) * rng.normal(size=n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wanted", ["variance", "skewness", "agreement"])
 def test_threads_pickling_and_saving_change_nothing(wanted, tmp_path):
     X, y = table()

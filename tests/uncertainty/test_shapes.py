@@ -39,6 +39,7 @@ def fitted(law, n=2000):
     return MeanVarianceRegressor().fit(X, law(rng, *X.T))
 
 
+@pytest.mark.slow
 def test_skew_changes_sign_and_one_mode_becomes_two():
     low, middle, high = (
         fitted(laws.turning_skew).predict_quantiles([[0.2, 0.5], [0.8, 0.5]], [0.05, 0.5, 0.95]).T

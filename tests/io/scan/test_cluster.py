@@ -139,6 +139,7 @@ def test_rows_on_a_cluster_give_the_local_sample_predictions_and_warning(points,
     assert_frame_equal(*results)
 
 
+@pytest.mark.slow
 def test_a_bad_cell_on_a_worker_is_named_and_leaves_nothing(points, write, client, scratch):
     folder = write(points.with_columns(points["x"].clone().scatter(points.height - 1, np.inf)))
 

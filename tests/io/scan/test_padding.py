@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from bagwise import labeled_bags, scan_labeled_bags
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("small_parts")
 @pytest.mark.parametrize("features", [["x"], ["x", "z"], ["x", "soil"], ["pair"]], ids=str)
 @pytest.mark.parametrize("weighted", [False, True])

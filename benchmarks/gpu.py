@@ -19,7 +19,7 @@ from benchmarks.timing import print_header, print_row, race
 HAS_GPU = torch.cuda.is_available()
 DEVICE, SHRINK = ("cuda", 1) if HAS_GPU else ("cpu:0", 100)
 WIDTHS = 3, 16, 160, 768
-# KeOps takes minutes to compile and run for more columns, and is far behind PyTorch already.
+# KeOps compiles anew for each width, and is not made for hundreds of columns.
 MOST_FOR_KEOPS = 160 if HAS_GPU else 3
 
 

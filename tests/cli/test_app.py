@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from contextlib import nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -179,6 +180,7 @@ def test_classes_of_rows_are_said_to_be_out_of_scope(refusal, plots):
 
 
 def test_a_missing_gpu_is_refused_before_any_reading(refusal):
-    assert "The device cuda:99" in refusal(
+    cause = "is a GPU" if find_spec("torch") else "needs PyTorch"
+    assert f"The device cuda:99 {cause}" in refusal(
         "fit", "absent.csv", "--target", "y", "--device", "cuda:99", "-o", "m"
     )

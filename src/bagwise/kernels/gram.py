@@ -142,6 +142,7 @@ class SetKernel:
                 return self._block(run, run, loops.OWN_PAIRS, sets.points.dtype, device).diagonal().copy()
             return self.between(sets.take(np.array([run.bags.start])))[0]
 
+        # A device computes all pairs of a run's bags, so its runs stay as short as the host's.
         runs = [run for run in _runs(sets, HOST) if run.cuts[0] == sets.offsets[run.bags.start]]
         return np.concatenate(thread_map(of_run, runs, n_jobs if device == HOST else 1), dtype=float)
 

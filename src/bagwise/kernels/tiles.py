@@ -38,27 +38,17 @@ class Mending(NamedTuple):
     scale: float
 
 
-def _owners_and_weights(run: Run, device: Any) -> tuple[Tensor, Tensor]:
-    """`run.bag_of` and `run.weights`, made on the device: the host would take longer than all else."""
-    owners = torch.repeat_interleave(as_tensor(np.diff(run.cuts), device), output_size=len(run.points))
-    if run.sets.weights is not None:
-        return owners, as_tensor(run.weights, device)
-    return owners, as_tensor(1 / np.diff(run.sets.offsets[run.bags.start : run.bags.stop + 1]), device)[
-        owners
-    ]
-
-
 def weighted_sums(values: Any, run: Run) -> Floats:
     """Each bag's, from a row of values for each point of the run."""
     values = getattr(values, "tensor", values)
-    owners, weights = _owners_and_weights(run, values.device)
+    owners, weights = as_tensor(run.bag_of, values.device), as_tensor(run.weights, values.device)
     return segment_sums(values * weights[:, None], owners, len(run)).cpu().numpy()
 
 
 def _sums(formula: int, shape: float, left: Tensor, right: Tensor, run: Run, mend: Mending | None) -> Tensor:
     """Shape (len(left), len(run)). `right` has a row for each point of the run."""
     function, height = loops.with_primitives(formula, _PRIMITIVES), max(1, _TILE_CELLS // len(right))
-    owners, weights = _owners_and_weights(run, left.device)
+    owners, weights = as_tensor(run.bag_of, left.device), as_tensor(run.weights, left.device)
     parts = []
     for top in range(0, len(left), height):
         tile = right @ left[top : top + height].T

@@ -47,10 +47,8 @@ def _canonical(sets: PointSets) -> PointSets:
 
 def gather(source: BagSource, sample: BagSource, statistics: BagStatistics, owner: str) -> PointSets:
     """The points of the source's bags, or as many as fit. The statistics' `sample` may have enough."""
-    encoder, cap = (
-        statistics.encoder,
-        min(size_cap(source.sizes, _budget(statistics)), int(source.sizes.max())),
-    )
+    encoder = statistics.encoder
+    cap = min(size_cap(source.sizes, _budget(statistics)), int(source.sizes.max()))
     source = sample if cap <= statistics.n_points else source
     sizes = np.minimum(source.sizes, cap)
     points, parts = np.empty((sizes.sum(), len(encoder.dense_sources)), np.float32), list[PointSets]()
